@@ -1,0 +1,153 @@
+"""Products with X, once for each way to store it. Nothing here knows about losses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxlr.model.params import Array
+
+# GPUs would otherwise round the factors of a float32 product to TF32.
+einsum = partial(jnp.einsum, precision="highest")
+
+_MOST_GRAM_ELEMENTS = 2**26  # Caps the temporary array behind a stack of Gram matrices.
+
+
+class Scaling(NamedTuple):
+    """A change of units (x − centre) · scale for each numeric column. `fill` stands in for NaN."""
+
+    centre: Array
+    scale: Array
+    fill: Array | None = None
+
+
+class Matrix(Protocol):
+    """An n × d design matrix."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(n, d)."""
+
+    def times(self, coef: Array) -> Array:
+        """X · coef, class-major: (d,) gives (n,), and (d, K) gives (K, n)."""
+
+    def transposed_times(self, rows: Array) -> Array:
+        """Xᵀ · R for class-major R: (n,) gives (d,), and (K, n) gives (d, K)."""
+
+    def grams(self, weights: Array) -> Array:
+        """Xᵀ · diag(w) · X for each row w of `weights`: (m, n) gives (m, d, d)."""
+
+    def entrywise(self, function: Callable[[Array], Array]) -> "Matrix":
+        """The matrix of `function(x)`, for a function that keeps 0 and 1, such as `abs`."""
+
+    def rows(self, index: Array) -> "Matrix":
+        """The rows at `index`."""
+
+    def columns(self, index: Array) -> "Matrix":
+        """The columns at `index`."""
+
+    def scaled(self, scaling: Scaling) -> "Matrix":
+        """The matrix in other units, and in the dtype of `scaling`."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Dense:
+    """Every entry stored."""
+
+    values: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    def times(self, coef: Array) -> Array:
+        return einsum("...d,nd->...n", coef.T, self.values)
+
+    def transposed_times(self, rows: Array) -> Array:
+        # On CPU, R · X is several times faster than Xᵀ · Rᵀ.
+        return einsum("...n,nd->...d", rows, self.values).T
+
+    def grams(self, weights: Array) -> Array:
+        X, (n, d) = self.values, self.shape
+        if len(weights) > d and n * d * d <= _MOST_GRAM_ELEMENTS:
+            return einsum("mn,nij->mij", weights, X[:, :, None] * X[:, None, :])
+
+        def gram(weight: Array) -> Array:
+            return einsum("in,nj->ij", weight * X.T, X)
+
+        return jax.lax.map(gram, weights, batch_size=max(1, _MOST_GRAM_ELEMENTS // max(1, n * d)))
+
+    def entrywise(self, function: Callable[[Array], Array]) -> "Dense":
+        return Dense(function(self.values))
+
+    def rows(self, index: Array) -> "Dense":
+        return Dense(self.values[index])
+
+    def columns(self, index: Array) -> "Dense":
+        return Dense(self.values[:, index])
+
+    def scaled(self, scaling: Scaling) -> "Dense":
+        values = self.values
+        if scaling.fill is not None:
+            values = values.__array_namespace__().where(values != values, scaling.fill, values)
+        return Dense((values - scaling.centre) * scaling.scale)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Coded:
+    """Numeric columns, then one indicator column for each level of the categorical ones.
+
+    The indicators are never built: `codes[i, c]` says which of the `n_levels` is 1 in row i for
+    categorical column c.
+    """
+
+    numeric: Dense
+    codes: Array
+    n_levels: int = field(metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        n, d = self.numeric.shape
+        return n, d + self.n_levels
+
+    def times(self, coef: Array) -> Array:
+        d = self.numeric.shape[1]
+        effects = jnp.asarray(coef[d:]).at[self.codes.T].get(mode="promise_in_bounds")
+        return self.numeric.times(coef[:d]) + effects.sum(0).T
+
+    def transposed_times(self, rows: Array) -> Array:
+        return jnp.concatenate([self.numeric.transposed_times(rows), self._level_sums(rows.T)])
+
+    def grams(self, weights: Array) -> Array:
+        def with_levels(weight: Array) -> tuple[Array, Array]:
+            cells = self.codes.T[:, None] * self.n_levels + self.codes.T
+            counts = jnp.zeros(self.n_levels**2, weight.dtype).at[cells].add(weight)
+            mixed = self._level_sums(weight[:, None] * self.numeric.values)
+            return mixed, counts.reshape(self.n_levels, self.n_levels)
+
+        mixed, counts = jax.lax.map(with_levels, weights)
+        return jnp.block([[self.numeric.grams(weights), mixed.mT], [mixed, counts]])
+
+    def _level_sums(self, values: Array) -> Array:
+        sums = jnp.zeros((self.n_levels, *values.shape[1:]), values.dtype)
+        return sums.at[self.codes.T].add(values, mode="promise_in_bounds")
+
+    def entrywise(self, function: Callable[[Array], Array]) -> Self:
+        return replace(self, numeric=self.numeric.entrywise(function))
+
+    def rows(self, index: Array) -> Self:
+        return replace(self, numeric=self.numeric.rows(index), codes=self.codes[index])
+
+    def columns(self, index: Array) -> Dense:
+        d = self.numeric.shape[1]
+        indicators = (self.codes[:, :, None] == index - d).any(1)
+        numeric = jnp.pad(self.numeric.values, ((0, 0), (0, 1)))[:, jnp.minimum(index, d)]
+        return Dense(numeric + indicators)
+
+    def scaled(self, scaling: Scaling) -> Self:
+        return replace(self, numeric=self.numeric.scaled(scaling))

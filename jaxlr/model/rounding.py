@@ -1,0 +1,77 @@
+"""How far rounding alone can move a computed gradient. docs/checking.md explains the bound."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from jaxlr.model.hessians import pack, unpack
+from jaxlr.model.objective import Batch, batch_logits, link_of, ridge_gradient, sum_over_rows
+from jaxlr.model.params import Array, Params
+from jaxlr.model.softmax_rows import others, probabilities
+
+
+class Rounding(NamedTuple):
+    """For each entry of the gradient: the bound on its error, and the size of what it sums."""
+
+    bound: Params
+    scale: Params
+
+
+@partial(jax.jit, static_argnames=("strict", "dtype"))
+def rounding_bound(
+    params: Params, batch: Batch, l2: Array, *, strict: bool = False, dtype: DTypeLike | None = None
+) -> Rounding:
+    """A worst-case bound for a gradient computed in `dtype` (by default, that of the logits).
+
+    With `strict`, residuals must keep their relative accuracy in the tails; plain P − Y does not.
+    """
+    z = batch_logits(params, batch.X, batch.offset)
+    link, info = link_of(z), jnp.finfo(dtype or z.dtype)
+    eps, tiny = float(info.eps), float(info.tiny)
+    Z, Y = link.by_class(z), link.targets(z, batch.y.T)
+    (n, d), K = batch.X.shape, len(Z)
+    sizes, X = jax.tree.map(jnp.abs, params), batch.X.entrywise(abs)
+
+    reach = batch_logits(jax.tree.map(lambda size: (d + 1) * size, sizes), X)
+    reach += 0 if batch.offset is None else abs(batch.offset.T)
+    dz = jnp.where(jnp.isinf(Z), 0, eps * (link.by_class(reach) + (Z.max(0) - Z)))
+    highest = jnp.exp(jnp.minimum(0, jax.nn.log_softmax(Z, axis=0) + 2 * dz.max(0)))
+    drift = Y.sum(0) * highest * (others(highest) * dz + others(highest * dz))
+
+    P = probabilities(Z)
+    S = P * others(Y) + Y * others(P)
+    E = eps * (n + K + 8) * S + jnp.minimum(1, drift) + (0 if strict else eps * (K + 8) * (P + Y))
+
+    def summed(rows: Array) -> Array:
+        return pack(sum_over_rows(X, rows[1] if z.ndim == 1 else rows))
+
+    def per_coefficient(values: Array) -> Array:
+        return pack(Params(ridge_gradient(values, l2), jnp.zeros_like(sizes.intercept)))
+
+    ridge = per_coefficient(sizes.coef)
+    underflow = K * summed(jnp.ones_like(Z)) + n + 1 + pack(sizes)
+    underflow += per_coefficient(jnp.ones_like(sizes.coef))
+    bound = summed(batch.weight * E) + 2 * eps * ridge + 2 * tiny * underflow
+    return Rounding(unpack(bound), unpack(summed(batch.weight * S) + ridge))
+
+
+def disagreement(first: Params, second: Params, params: Params, batch: Batch, l2: Array) -> Array:
+    """The largest |first − second| over the rounding bound. Above 1, or NaN, one of them is wrong.
+
+    The bound's leading term costs one product and nearly always shows the ratio to be at most 1.
+    That overestimate is then the result. A result above 1 is always against the whole bound.
+    """
+    gap = abs(pack(first) - pack(second))
+    z = batch_logits(params, batch.X, batch.offset)
+    info, n = jnp.finfo(gap.dtype), batch.X.shape[0]
+    residuals = abs(batch.weight * link_of(z).residual(z, batch.y.T))
+    leading = info.eps * (n + 10) * pack(sum_over_rows(batch.X.entrywise(abs), residuals))
+    estimate = (gap / (leading + 2 * info.tiny)).max()
+
+    def exact() -> Array:
+        return (gap / pack(rounding_bound(params, batch, l2, dtype=gap.dtype).bound)).max()
+
+    return jax.lax.cond(estimate <= 1, lambda: estimate, exact)
