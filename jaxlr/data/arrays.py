@@ -1,0 +1,95 @@
+"""Users' arrays: what kind they are, and whether their numbers can be used."""
+
+import sys
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlr.model.params import Array
+
+
+def is_pandas(values: Any, kind: str) -> bool:
+    """Whether this is a "DataFrame", "Series" or the like, without importing pandas to find out."""
+    return "pandas" in sys.modules and isinstance(values, getattr(sys.modules["pandas"], kind))
+
+
+def is_sparse(values: Any) -> bool:
+    """Whether this is a SciPy sparse matrix, without importing SciPy's module to find out."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(values)
+
+
+def refuse_tracer(name: str, values: Any) -> None:
+    """Points from an eager function to the traceable ones."""
+    if isinstance(values, jax.core.Tracer):
+        raise TypeError(
+            f"{name} is being traced by jit, vmap or grad, but this function is eager; "
+            "use jaxlr.solve to fit and jaxlr.logits or jaxlr.probabilities to predict"
+        )
+
+
+def place(row: int, index: Any = None) -> str:
+    """A row as the user knows it: by its label in a pandas index, or else by its position."""
+    return f"row {row}" if index is None else f"{index.name or 'row'} {index[row]}"
+
+
+def as_numbers(name: str, values: Any) -> np.ndarray:
+    """A NumPy array of real numbers, with no copy where it is one already. Masked means NaN."""
+    refuse_tracer(name, values)
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(float).filled(np.nan)
+    elif is_pandas(values, "Series") and not isinstance(values.dtype, np.dtype):
+        values = values.to_numpy(object, na_value=np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of different lengths") from error
+    if array.dtype.kind in "biuf" and array.dtype.isnative and array.itemsize <= 8:
+        return array
+    if array.dtype.kind in "cmM":
+        raise ValueError(f"{name} has dtype {array.dtype}, but must hold real numbers")
+    try:
+        return array.astype(np.float32 if array.dtype == jax.numpy.bfloat16 else np.float64)
+    except (TypeError, ValueError) as error:
+        position, value = next(item for item in np.ndenumerate(array) if not _is_number(item[1]))
+        raise ValueError(
+            f"{name}{list(position)} is {str(value)!r}, which is not a number"
+            + ("; pass text columns in a DataFrame" if name == "X" else "")
+        ) from error
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        np.array([value], object).astype(np.float64).item()
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def surely_finite(values: Array) -> bool:
+    """One fast read that settles the usual case. False may only mean that a sum overflowed."""
+    if isinstance(values, jax.Array):
+        with jax.enable_x64(True):
+            return bool(jax.numpy.isfinite(values).all())
+    if values.dtype.kind != "f":
+        return True
+    with np.errstate(all="ignore"):
+        if values.flags.forc and values.itemsize >= 4:
+            return bool(np.isfinite(np.vdot(flat := values.ravel("K"), flat)))
+        return bool(np.isfinite(values.sum(dtype=np.float64)))
+
+
+def per_row(name: str, values: Any, shape: tuple[int, ...], lowest: float = -np.inf) -> np.ndarray:
+    """Finite float64 values, at least `lowest`, one for each row of X (or each row and class)."""
+    array = as_numbers(name, values).astype(np.float64, copy=False)
+    if array.shape == (*shape, 1):
+        array = array[..., 0]
+    if array.shape != shape:
+        raise ValueError(
+            f"{name} has shape {array.shape}, but X has {shape[0]} rows, so it must be {shape}"
+        )
+    if (bad := ~np.isfinite(array) | (array < lowest)).any():
+        position = tuple(np.argwhere(bad)[0].tolist())
+        rule = "finite" if lowest == -np.inf else f"finite and at least {lowest:g}"
+        raise ValueError(f"{name} is {array[position]} in row {position[0]}, but must be {rule}")
+    return array

@@ -1,0 +1,93 @@
+"""Labelled rows that have been checked. A table in memory is one chunk; a stream is many."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlr.data.arrays import as_numbers, is_pandas, is_sparse, per_row, place
+from jaxlr.data.factors import MISSING, Factor
+from jaxlr.data.features import Features, Layout, find_gaps, gap_problems, read_features
+from jaxlr.data.labels import label_name, read_labels, read_soft_labels
+from jaxlr.data.schema import Missing
+from jaxlr.errors import Problem
+
+
+class Given(NamedTuple):
+    """Rows as the user passed them."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    offset: Any = None
+
+
+class Chunk(NamedTuple):
+    """Usable rows. `labels` are hard, or (n, K) soft. Faults wait in `features.problems`."""
+
+    features: Features
+    labels: Factor | np.ndarray
+    weight: np.ndarray | None
+    offset: np.ndarray | None
+    label_name: str
+    kept: np.ndarray | None = None  # Which of the given rows these are, where some were dropped.
+    n_imputed: int = 0  # Cells that are still missing.
+
+    def rows(self, index: np.ndarray) -> "Chunk":
+        """The rows at `index`."""
+        labels = self.labels.rows(index) if isinstance(self.labels, Factor) else self.labels[index]
+        weight, offset = (None if v is None else v[index] for v in (self.weight, self.offset))
+        return self._replace(
+            features=self.features.rows(index), labels=labels, weight=weight, offset=offset
+        )
+
+
+def read_chunk(given: Given, missing: Missing, soft: bool, layout: Layout | None = None) -> Chunk:
+    """Checks the rows, and leaves out those that `missing` says to. No label is ever guessed."""
+    features = read_features(given.X, layout)
+    n, weight, offset = features.n_rows, given.sample_weight, given.offset
+    labels = read_soft_labels(given.y, n) if soft else read_labels(given.y, n)
+    if weight is not None:
+        weight = per_row("sample_weight", weight, (n,), lowest=0)
+    if offset is not None:
+        offset = as_numbers("offset", offset)
+        offset = per_row("offset", offset, (n, *(k for k in offset.shape[1:2] if k > 1)))
+    _require_same_order(given, features.index)
+
+    name, (gaps, problems) = label_name(given.y), find_gaps(features)
+    dropped = []
+    if isinstance(labels, Factor) and labels.codes.min(initial=0) == MISSING:
+        dropped.append(unlabelled := np.flatnonzero(labels.codes == MISSING))
+        if missing == "error":
+            fault = (
+                f"{name} has {len(unlabelled):,} missing (NaN) label{'s' * (len(unlabelled) > 1)}, "
+                f"the first in {place(unlabelled[0], features.index)}"
+            )
+            problems.append(Problem("unlabelled", None, fault, 'missing="drop" leaves them out'))
+    if missing == "error":
+        problems += gap_problems(gaps, features.index)
+    elif missing == "drop":
+        dropped += gaps.values()
+    elif gaps and is_sparse(features.numeric):
+        raise ValueError('missing="impute" needs dense X: a sparse one has no use for a median')
+
+    features = features._replace(problems=(*features.problems, *problems))
+    chunk, kept = (
+        Chunk(features, labels, weight, offset, name),
+        np.ones(n if dropped or gaps else 0, bool),
+    )
+    if dropped and missing != "error":
+        kept[np.concatenate(dropped)] = False
+        chunk = chunk.rows(np.flatnonzero(kept))._replace(kept=kept)
+    return chunk._replace(n_imputed=sum(int(kept[rows].sum()) for rows in gaps.values()))
+
+
+def _require_same_order(given: Given, index: Any) -> None:
+    """Rows pair up by position. The same row labels in another order are surely a mistake."""
+    for name, values in zip(Given._fields[1:], given[1:], strict=True):
+        if index is None or not is_pandas(values, "Series") or values.index.equals(index):
+            continue
+        if index.is_unique and index.isin(values.index).all():
+            raise ValueError(
+                f"X and {name} have the same index in different orders; pass {name}.loc[X.index] "
+                f"to pair rows by label, or {name}.to_numpy() to pair them by position"
+            )

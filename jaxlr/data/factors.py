@@ -1,0 +1,91 @@
+"""Categories as integer codes, and the matching of names, levels and labels."""
+
+import enum
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlr.data.arrays import is_pandas
+
+MISSING = -1  # The code of a missing value.
+UNKNOWN = -2  # The position of a value that matches nothing.
+
+
+class Factor(NamedTuple):
+    """`values[codes[i]]` is row i. `declared` says that the user chose the values' order."""
+
+    codes: np.ndarray
+    values: np.ndarray
+    declared: bool = False
+
+    def rows(self, index: np.ndarray) -> "Factor":
+        """The rows at `index`."""
+        return self._replace(codes=self.codes[index])
+
+    def totals(self, weight: np.ndarray | None) -> dict[Hashable, float]:
+        """The weight that each value carries. Missing values count under None."""
+        sums = np.bincount(self.codes + 1, weight, len(self.values) + 1).tolist()
+        return dict(zip([None, *items(self.values)], sums, strict=True))
+
+    def recoded(self, positions: Sequence[int], missing: int = MISSING) -> np.ndarray:
+        """The codes after value i moves to `positions[i]`."""
+        return np.array([*positions, missing], np.int32).take(self.codes)
+
+
+def items(values: np.ndarray) -> list[Any]:
+    """Python's own scalars, except for dates, which `tolist` can turn into integers."""
+    return list(values) if values.dtype.kind in "mM" else values.tolist()
+
+
+def factorize(values: Any) -> Factor:
+    """Codes for a Series, a Categorical or a one-dimensional NumPy array."""
+    if getattr(values.dtype, "name", None) == "category":
+        categorical = values.array if is_pandas(values, "Series") else values
+        return Factor(categorical.codes.astype(np.int32), np.asarray(categorical.categories), True)
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf" and len(values):
+        array = np.asarray(values)
+        low, high = array.min().item(), array.max().item()
+        if -1000 <= low <= high <= 10_000 and ((codes := array.astype(np.int32)) == array).all():
+            return Factor(codes - int(low), np.arange(low, high + 1).astype(array.dtype))
+    import pandas as pd
+
+    codes, uniques = pd.factorize(values)
+    return Factor(codes.astype(np.int32), np.asarray(uniques))
+
+
+def in_order(values: Iterable[Any]) -> list[Any]:
+    """Sorted; by type and then by text where the values cannot be compared."""
+    values = list(values)
+    try:
+        return sorted(values)
+    except TypeError:
+        return sorted(values, key=lambda value: (type(value).__name__, str(value)))
+
+
+def _loosely(value: Any) -> str:
+    whole = isinstance(value, float) and value.is_integer() and not isinstance(value, enum.Enum)
+    return str(int(value) if whole else value).strip().casefold()
+
+
+def match(wanted: Sequence[Any], known: Sequence[Any]) -> list[int]:
+    """Where each of `wanted` is in `known`, or UNKNOWN.
+
+    An exact match comes first, then one that ignores case and surrounding space, if it is unique.
+
+    >>> match(["b", " A", "C", "z"], ["a", "b", "B", "c", "c "])
+    [1, 0, -2, -2]
+    """
+    exact = {value: position for position, value in enumerate(known)}
+    positions = [exact.get(value, UNKNOWN) for value in wanted]
+    if UNKNOWN not in positions:
+        return positions
+    loose = defaultdict(list)
+    for position, value in enumerate(known):
+        if value is not None:
+            loose[_loosely(value)].append(position)
+    for i, value in enumerate(wanted):
+        if positions[i] == UNKNOWN and len(candidates := loose[_loosely(value)]) == 1:
+            positions[i] = candidates[0]
+    return positions

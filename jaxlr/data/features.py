@@ -1,0 +1,231 @@
+"""X as the user gave it, parted into numbers and categories, with its faults listed."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlr.data.arrays import as_numbers, is_pandas, is_sparse, place, refuse_tracer, surely_finite
+from jaxlr.data.factors import MISSING, UNKNOWN, Factor, factorize, match
+from jaxlr.errors import DataError, Problem, listing
+from jaxlr.model.params import Array
+
+
+class Features(NamedTuple):
+    """`numeric` is a NumPy array, a JAX array on an accelerator, or a SciPy CSR array."""
+
+    names: tuple[str, ...]
+    numeric: Array
+    factors: dict[str, Factor]
+    index: Any = None  # A DataFrame's row labels; None for an array.
+    problems: tuple[Problem, ...] = ()  # Columns that were left out because they cannot be used.
+
+    @property
+    def named(self) -> bool:
+        """Whether the names are the user's own."""
+        return self.index is not None
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return self.numeric.shape[0]
+
+    def rows(self, index: np.ndarray) -> "Features":
+        """The rows at `index`."""
+        return self._replace(
+            numeric=self.numeric[index],
+            factors={name: factor.rows(index) for name, factor in self.factors.items()},
+            index=self.index[index] if self.named else None,
+        )
+
+
+class Layout(NamedTuple):
+    """The columns that a later table must have."""
+
+    names: tuple[str, ...]
+    named: bool
+    categorical: Collection[str]
+
+
+def read_features(X: Any, layout: Layout | None = None) -> Features:
+    """Reads an array or a DataFrame: as it comes, or to fit a `layout`."""
+    if layout and layout.categorical and not is_pandas(X, "DataFrame"):
+        raise TypeError(
+            f"X must be a DataFrame, because the columns {listing(layout.categorical)} are "
+            f"categorical, but it is of type {type(X).__name__}"
+        )
+    features = _read_frame(X, layout) if is_pandas(X, "DataFrame") else _read_array(X)
+    if layout is None:
+        return features
+    if features.problems:
+        raise DataError(features.problems)
+    if len(features.names) != len(layout.names):
+        raise ValueError(
+            f"X has {len(features.names)} columns, but the model has {len(layout.names)}: "
+            + listing(layout.names)
+        )
+    return features._replace(names=layout.names) if layout.named else features
+
+
+@lru_cache(maxsize=8)
+def _default_names(count: int) -> tuple[str, ...]:
+    return tuple(f"x{column}" for column in range(count))
+
+
+def _read_array(X: Any) -> Features:
+    refuse_tracer("X", X)
+    if is_sparse(X) and X.ndim == 2:
+        values = _canonical_csr(X)
+    elif isinstance(X, jax.Array) and (jax.default_backend() != "cpu" or jax.device_count() > 1):
+        values = X
+    else:
+        values = as_numbers("X", X)
+    if values.ndim != 2:
+        raise ValueError(
+            f"X has shape {values.shape}, but must be (rows, features); reshape one feature to "
+            "(-1, 1) or one row to (1, -1)"
+        )
+    return Features(_default_names(values.shape[1]), values, {})
+
+
+def _canonical_csr(X: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    X = csr_array(X)
+    as_numbers("X", X.data)
+    if not X.has_canonical_format:
+        X = X.copy()  # Summing duplicates works in place, on arrays that are the caller's.
+        X.sum_duplicates()
+    return X
+
+
+def _read_frame(frame: Any, layout: Layout | None) -> Features:
+    names = tuple(map(str, frame.columns.tolist()))
+    if layout and layout.named:
+        if names != layout.names:
+            frame, names = frame.iloc[:, _find_columns(layout.names, names)], layout.names
+    else:
+        _refuse_repeats(names, names)
+    dtypes = frame.dtypes.tolist()
+    plain = [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes]
+    if all(plain) and not (layout and layout.categorical):
+        values = frame.to_numpy(dtypes[0] if len(set(dtypes)) == 1 else np.float64)
+        return Features(names, as_numbers("X", values), {}, frame.index)
+
+    numeric, factors, problems, kept = [], {}, [], []
+    for name, (_, column) in zip(names, frame.items(), strict=True):
+        read = _read_column(name, column, None if layout is None else name in layout.categorical)
+        if isinstance(read, Problem):
+            problems.append(read)
+            continue
+        kept.append(name)
+        if isinstance(read, Factor):
+            factors[name] = read
+        else:
+            numeric.append(read)
+    values = np.stack(numeric).T if numeric else np.empty((len(frame), 0))
+    return Features(tuple(kept), values, factors, frame.index, tuple(problems))
+
+
+def _refuse_repeats(wanted: Collection[str], names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1 and name in wanted]
+        if repeated:
+            raise DataError(
+                Problem("repeated", name, f"X has several columns named {name!r}", "rename them")
+                for name in repeated
+            )
+
+
+def _find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
+    _refuse_repeats(wanted, names)
+    positions = match(wanted, names)
+    uses = Counter(positions)
+    absent = [
+        name
+        for name, position in zip(wanted, positions, strict=True)
+        if position == UNKNOWN or (uses[position] > 1 and names[position] != name)
+    ]
+    if absent:
+        fault = f"the model needs the columns {listing(absent)}, but X has {listing(names)}"
+        raise DataError([Problem("absent", absent[0], fault, "add or rename them")])
+    return positions
+
+
+def _read_column(name: str, column: Any, categorical: bool | None) -> np.ndarray | Factor | Problem:
+    import pandas as pd
+
+    if categorical:
+        return factorize(column)
+    kind = pd.api.types.infer_dtype(column, skipna=True)
+    if kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"):
+        return column.to_numpy(np.float64, na_value=np.nan)
+    if kind.startswith(("date", "time", "period")):
+        return date_problem(name)
+    if categorical is False and kind != "complex":
+        numbers = pd.to_numeric(column.astype(object), errors="coerce")
+        if not (stray := (numbers.isna() & column.notna()).to_numpy()).any():
+            return numbers.to_numpy(np.float64, na_value=np.nan)
+        row = int(stray.argmax())
+        fault = f"column {name!r} is numeric, but holds {column.iloc[row]!r}"
+        return Problem("stray", name, f"{fault} in {place(row, column.index)}", "correct the value")
+    if kind != "complex" and (kind != "mixed" or column.map(pd.api.types.is_hashable).all()):
+        return factorize(column)
+    fault = f"column {name!r} holds neither real numbers nor categories"
+    return Problem("type", name, fault, "drop or convert it")
+
+
+def date_problem(name: str) -> Problem:
+    """The refusal of a column of dates."""
+    remedy = "drop it, or derive numbers from it, such as the days since a start"
+    return Problem("date", name, f"column {name!r} holds dates or times", remedy)
+
+
+def find_gaps(features: Features) -> tuple[dict[str, np.ndarray], list[Problem]]:
+    """The rows where each column is missing, and the columns that hold infinities."""
+    gaps, problems = {}, []
+    names = [name for name in features.names if name not in features.factors]
+    for column, rows, values in _not_finite(features.numeric):
+        name, infinite = names[column], np.isinf(values)
+        if infinite.any():
+            where = place(rows[infinite][0], features.index)
+            fault = f"X has {values[infinite][0]} in column {name!r}, {where}"
+            problems.append(Problem("infinite", name, fault, "replace it or drop the row"))
+        if not infinite.all():
+            gaps[name] = rows[~infinite]
+    for name, factor in features.factors.items():
+        if factor.codes.min(initial=0) == MISSING:
+            gaps[name] = np.flatnonzero(factor.codes == MISSING)
+    return gaps, problems
+
+
+def _not_finite(X: Array) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """(column, rows, values) for each column that has NaN or an infinity."""
+    if surely_finite(X.data if is_sparse(X) else X):
+        return
+    if is_sparse(X):
+        entries = X.tocoo()
+        bad = ~np.isfinite(entries.data)
+        rows, columns, values = entries.row[bad], entries.col[bad], entries.data[bad]
+    else:
+        rows, columns = np.nonzero(~np.isfinite(X := np.asarray(X)))
+        values = X[rows, columns]
+    for column in np.unique(columns).tolist():
+        yield column, rows[columns == column], values[columns == column]
+
+
+def gap_problems(gaps: dict[str, np.ndarray], index: Any) -> list[Problem]:
+    """The refusal of missing values."""
+    return [
+        Problem(
+            "missing",
+            name,
+            f"column {name!r} has {len(rows):,} missing (NaN) value{'s' * (len(rows) > 1)}, "
+            f"the first in {place(rows[0], index)}",
+            'fill them in, or train with missing="drop" or missing="impute"',
+        )
+        for name, rows in gaps.items()
+    ]

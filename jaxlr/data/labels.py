@@ -1,0 +1,141 @@
+"""Labels of any type, and the classes and class weights that follow from them."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxlr import limits
+from jaxlr.data.arrays import as_numbers, is_pandas, per_row, place, refuse_tracer
+from jaxlr.data.factors import UNKNOWN, Factor, factorize, in_order, items, match
+from jaxlr.data.screening import mostly_unique
+from jaxlr.errors import DataError, Problem, listing
+
+
+def label_name(y: Any) -> str:
+    """How messages call the labels."""
+    name = y.name if is_pandas(y, "Series") else None
+    return "y" if name is None else f"y ({name!r})"
+
+
+def read_labels(y: Any, n_rows: int) -> Factor:
+    """Hard labels, from anything with one value a row."""
+    refuse_tracer("y", y)
+    if is_pandas(y, "DataFrame") and y.shape[1] == 1:
+        y = y.iloc[:, 0]
+    if not (is_pandas(y, "Series") or is_pandas(y, "Categorical")):
+        y = _label_array(y)
+    if y.shape != (n_rows,):
+        hint = "; for rows of probabilities, pass soft_labels=True" if y.ndim == 2 else ""
+        raise ValueError(f"y has shape {y.shape}, but X has {n_rows} rows{hint}")
+    labels = factorize(y)
+    if labels.values.dtype.kind == "f" and np.isinf(labels.values).any():
+        row = int(np.isinf(labels.values)[labels.codes].argmax())
+        raise ValueError(f"{label_name(y)} is infinite (inf) in {place(row)}")
+    return labels
+
+
+def _label_array(y: Any) -> np.ndarray:
+    if isinstance(y, np.ma.MaskedArray):
+        y = np.where(np.ma.getmaskarray(y), np.array(None), y.data)
+    array = np.asarray(y)
+    if array.dtype.kind == "U" and not isinstance(y, np.ndarray):
+        array = np.array(y, object)  # NumPy would spell a NaN among the words as "nan".
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def read_soft_labels(y: Any, n_rows: int) -> np.ndarray:
+    """One probability a class, (n, K). A single column is the second class's probability."""
+    given = as_numbers("y", y)
+    columns = given.shape[1:2] if given.shape[1:2] != (1,) else ()
+    Y = per_row("y", given, (n_rows, *columns), lowest=0)
+    sums = Y.sum(1) if columns else np.maximum(Y, 1)
+    if (bad := abs(sums - 1) > (1e-5 if columns else 0)).any():
+        row = int(bad.argmax())
+        rule = "each row must sum to 1" if columns else "they must lie in [0, 1]"
+        raise ValueError(f"y is {Y[row]} in row {row}, but these are soft labels, so {rule}")
+    return Y / sums[:, None] if columns else np.stack([1 - Y, Y], axis=1)
+
+
+def as_classes(values: list[Any]) -> np.ndarray:
+    """An array of the labels' own types, with no number turned into text."""
+    plain = len({type(value) for value in values}) == 1 and np.isscalar(values[0])
+    return np.array(values) if plain else np.fromiter(values, object)
+
+
+def given_classes(classes: Any) -> np.ndarray:
+    """Checks the `classes` option."""
+    values = items(classes) if isinstance(classes, np.ndarray) else list(classes)
+    if len(values) < 2 or len(set(values)) < len(values):
+        raise ValueError(f"classes is [{listing(values)}], but needs two or more, with no repeats")
+    return _within_limit(as_classes(values), "classes")
+
+
+def infer_classes(
+    totals: Mapping[Hashable, float], n_rows: int, declared: bool, name: str
+) -> np.ndarray:
+    """The labels that carry weight: in a Categorical's own order, or else sorted."""
+    values = [value for value, total in totals.items() if value is not None and total > 0]
+    remedy = "logistic regression predicts classes, so choose another target or group its values"
+    if not declared:
+        fractions = [v for v in values if isinstance(v, float) and not v.is_integer()]
+        if fractions:
+            fault = f"{name} looks continuous, with values such as {listing(fractions, 3)}"
+            hint = "; or say what they are with classes= or soft_labels=True"
+            raise DataError([Problem("target", None, fault, remedy + hint)])
+        if mostly_unique(len(values), n_rows):
+            fault = f"{name} looks continuous, with {len(values):,} values in {n_rows:,} rows"
+            raise DataError([Problem("target", None, fault, f"{remedy}; or list them in classes=")])
+        values = in_order(values)
+    if len(values) < 2:
+        fault = f"{name} has only one class, {listing(values)}, among the rows that carry weight"
+        raise DataError([Problem("one class", None, fault, "training needs at least two")])
+    return _within_limit(as_classes(values), name)
+
+
+def _within_limit(classes: np.ndarray, name: str) -> np.ndarray:
+    if len(classes) > limits.MOST_CLASSES:
+        fault = f"{name} has {len(classes):,} classes, and the limit is {limits.MOST_CLASSES:,}"
+        raise DataError([Problem("classes", None, fault, "is it continuous, or an identifier?")])
+    return classes
+
+
+def class_indices(
+    labels: Factor, classes: np.ndarray, weight: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row's position in `classes`. A row of weight 0 may have any label."""
+    indices = labels.recoded(match(items(labels.values), items(classes)), missing=UNKNOWN)
+    if indices.min(initial=0) >= 0:
+        return indices
+    unknown = (indices < 0) if weight is None else (indices < 0) & (weight > 0)
+    if unknown.any():
+        found = [labels.values[c] if c >= 0 else None for c in np.unique(labels.codes[unknown])]
+        fault = (
+            f"y has the labels {listing(found)}, the first in {place(int(unknown.argmax()))}, "
+            f"but the classes are {listing(classes)}"
+        )
+        raise DataError([Problem("labels", None, fault, "spell them alike")])
+    return np.maximum(indices, 0)
+
+
+def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray | None:
+    """One multiplier a class. "balanced" gives every class the same total weight."""
+    if class_weight is None:
+        return None
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return totals.sum() / (totals > 0).sum() / np.where(totals > 0, totals, np.inf)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(
+            f"class_weight is {class_weight!r}, but must be 'balanced' or map classes to weights"
+        )
+    factors = np.ones(len(classes))
+    positions = match(list(class_weight), items(classes))
+    for position, (label, factor) in zip(positions, class_weight.items(), strict=True):
+        if position == UNKNOWN:
+            raise ValueError(f"class_weight has {label!r}, but the classes are {listing(classes)}")
+        if not 0 <= factor < np.inf:
+            raise ValueError(f"class_weight[{label!r}] is {factor}, but must be finite and >= 0")
+        factors[position] = factor
+    if (factors * totals > 0).sum() < min(2, (totals > 0).sum()):
+        raise ValueError("class_weight leaves fewer than two classes with any weight")
+    return factors

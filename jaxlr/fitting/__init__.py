@@ -1,0 +1,1 @@
+"""The eager boundary: training, prediction, evaluation and model files."""

@@ -1,0 +1,127 @@
+"""Predictions from a `Fit`. They run in NumPy, so that no new number of rows compiles anything."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import expit
+
+from jaxlr.data.arrays import is_sparse, per_row, place, surely_finite
+from jaxlr.data.encoding import Unseen, layout_of, level_codes
+from jaxlr.data.features import Features, find_gaps, gap_problems, read_features
+from jaxlr.errors import DataError
+from jaxlr.fitting.result import Fit
+from jaxlr.model.products import Dense
+
+_BLOCK_ROWS = 16_384  # Keeps temporaries in cache, and a float64 copy of narrower input small.
+
+
+def predict(
+    fit: Fit, X: Any, *, threshold: float = 0.5, offset: Any = None, unseen: Unseen = "error"
+) -> np.ndarray:
+    """The most probable class of each row, as one of the user's own labels.
+
+    With two classes, it is `fit.classes[1]` where that has a probability of `threshold` or more.
+    A row that `missing="drop"` leaves out gets None.
+    """
+    indices = choose_classes(predict_logits(fit, X, offset=offset, unseen=unseen), threshold)
+    if indices.min(initial=0) >= 0:
+        return fit.classes[indices]
+    return np.where(indices < 0, np.array(None), fit.classes.astype(object)[indices])
+
+
+def predict_proba(fit: Fit, X: Any, *, offset: Any = None, unseen: Unseen = "error") -> np.ndarray:
+    """(n, K) probabilities in the order of `fit.classes`, also for two classes.
+
+    A row that `missing="drop"` leaves out gets NaN. `unseen="average"` gives a level that training
+    did not see its column's mean effect.
+    """
+    z = predict_logits(fit, X, offset=offset, unseen=unseen)
+    P = np.empty((len(z), len(fit.classes)), fit.params.coef.dtype)
+    for start in range(0, len(z), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        if z.ndim == 1:
+            P[rows, 0], P[rows, 1] = expit(-z[rows]), expit(z[rows])
+        else:
+            odds = np.ascontiguousarray(z[rows].T)  # NumPy reduces a short last axis slowly.
+            odds = np.exp(odds - odds.max(0))
+            P[rows] = (odds / odds.sum(0)).T
+    return P
+
+
+def choose_classes(z: np.ndarray, threshold: float = 0.5) -> np.ndarray:
+    """Class indices from logits; −1 for a blank row."""
+    if not 0 <= threshold <= 1:
+        raise ValueError(f"threshold is {threshold}, but must lie between 0 and 1")
+    if z.ndim == 1:
+        return np.where(np.isnan(z), -1, expit(z) >= threshold)
+    if threshold != 0.5:
+        raise ValueError(f"a threshold needs two classes, but the model has {z.shape[1]}")
+    return np.where(np.isnan(z[:, 0]), -1, z.argmax(1))
+
+
+def predict_logits(fit: Fit, X: Any, *, offset: Any = None, unseen: Unseen = "error") -> np.ndarray:
+    """float64 logits: (n,) for two classes and (n, K) for more. A blank row is NaN."""
+    if not isinstance(fit, Fit):
+        raise TypeError(
+            f"fit must be the Fit that train returns, not {type(fit).__name__}; "
+            "for bare Params use jaxlr.probabilities"
+        )
+    if unseen not in ("error", "average"):
+        raise ValueError(f"unseen is {unseen!r}, but must be 'error' or 'average'")
+    if offset is None and fit.settings.has_offset:
+        raise ValueError(
+            "this model was trained with an offset, so pass offset= for these rows too"
+        )
+    schema = fit.schema
+    features = read_features(X, layout_of(schema))
+    coef = schema.with_averages(schema.stored(fit.params.coef).astype(np.float64, copy=False))
+    numeric, effects = coef[: len(schema.numeric)], coef[len(schema.numeric) :]
+
+    with np.errstate(all="ignore"):
+        z = _product(features.numeric, numeric)
+        # Any NaN or infinity in X shows in z, which spares a second read of X.
+        if not surely_finite(z) or any(
+            f.codes.min(initial=0) < 0 for f in features.factors.values()
+        ):
+            z = _mend_gaps(z, features, fit, numeric)
+    if schema.categories:
+        for codes in level_codes(features, schema, unseen).T:
+            z += effects.take(codes, axis=0)
+    z += fit.params.intercept
+    return z if offset is None else z + per_row("offset", offset, z.shape)
+
+
+def _product(X: Any, coef: np.ndarray) -> np.ndarray:
+    if isinstance(X, jax.Array):
+        with jax.enable_x64(True):
+            return np.array(Dense(X).times(coef)).T
+    if X.dtype == np.float64 or is_sparse(X):
+        return X @ coef
+    z = np.empty((len(X), *coef.shape[1:]))
+    rows = max(1, 4 * _BLOCK_ROWS // max(1, X.shape[1]))
+    for start in range(0, len(X), rows):
+        np.matmul(X[start : start + rows].astype(np.float64), coef, out=z[start : start + rows])
+    return z
+
+
+def _mend_gaps(z: np.ndarray, features: Features, fit: Fit, coef: np.ndarray) -> np.ndarray:
+    """Treats missing values as training did."""
+    schema, (gaps, problems) = fit.schema, find_gaps(features)
+    if schema.missing == "error":
+        problems += gap_problems(gaps, features.index)
+    if problems:
+        raise DataError(problems)
+    rows = np.unique(np.concatenate([np.empty(0, int), *gaps.values()]))
+    if schema.missing == "impute":
+        values = features.numeric[rows]
+        values = values.toarray() if is_sparse(values) else np.asarray(values)
+        z[rows] = np.where(np.isnan(values), schema.medians, values) @ coef
+    else:
+        z[rows] = 0
+    if not np.isfinite(z).all():
+        row = int(np.argwhere(~np.isfinite(z))[0, 0])
+        raise ValueError(f"X is so large in {place(row, features.index)} that the logits overflow")
+    if schema.missing == "drop":
+        z[rows] = np.nan
+    return z

@@ -1,0 +1,100 @@
+"""Products with a sparse X: SciPy's on the host, where they are fastest, and JAX's under a trace."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlr.model.params import Array
+from jaxlr.model.products import Scaling
+
+
+@dataclass(frozen=True)
+class HostSparse:
+    """A SciPy CSR array. Its products are eager, so it cannot pass through `jit`."""
+
+    values: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    def times(self, coef: Array) -> Array:
+        return (self.values @ np.asarray(coef)).T
+
+    def transposed_times(self, rows: Array) -> Array:
+        return self.values.T @ np.asarray(rows).T
+
+    def grams(self, weights: Array) -> Array:
+        X, transposed = self.values, self.values.T.tocsr()
+        return np.stack([(transposed @ (X * w[:, None])).toarray() for w in np.asarray(weights)])
+
+    def entrywise(self, function: Callable[[Array], Array]) -> "HostSparse":
+        return self._with_data(function(self.values.data))
+
+    def rows(self, index: Array) -> "HostSparse":
+        return HostSparse(self.values[index])
+
+    def columns(self, index: Array) -> "HostSparse":
+        return HostSparse(self.values[:, np.asarray(index)])
+
+    def scaled(self, scaling: Scaling) -> "HostSparse":
+        """A column with a centre other than 0 becomes full, so only nearly full ones should."""
+        X, centred = self.values, np.flatnonzero(scaling.centre)
+        if n_full := len(centred):
+            n = X.shape[0]
+            entries = (
+                np.tile(scaling.centre[centred], n),
+                np.tile(centred, n),
+                np.arange(n + 1) * n_full,
+            )
+            X = X - type(X)(entries, X.shape)
+        return HostSparse(X)._with_data(X.data * scaling.scale[X.indices])
+
+    def _with_data(self, data: np.ndarray) -> "HostSparse":
+        X = self.values
+        return HostSparse(type(X)((data, X.indices, X.indptr), X.shape))
+
+    def traceable(self, batch_size: int | None = None) -> "Triplets":
+        """The same matrix for JAX, with room for any `batch_size` of its rows."""
+        X, lengths = self.values, np.diff(self.values.indptr)
+        row = np.repeat(np.arange(X.shape[0], dtype=X.indptr.dtype), lengths)
+        room = int(np.sort(lengths)[-batch_size:].sum()) if batch_size else 0
+        return Triplets(X.data, row, X.indices, X.indptr, X.shape, room)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Triplets:
+    """Entries as (value, row, column), sorted by row. It has what gradients need, and no more."""
+
+    values: Array
+    row: Array
+    column: Array
+    row_starts: Array
+    shape: tuple[int, int] = field(metadata={"static": True})
+    room: int = field(metadata={"static": True})  # The most entries that `rows` can be asked for.
+
+    def times(self, coef: Array) -> Array:
+        terms = (self.values * jnp.asarray(coef)[self.column].T).T
+        return jax.ops.segment_sum(terms, self.row, self.shape[0], indices_are_sorted=True).T
+
+    def transposed_times(self, rows: Array) -> Array:
+        terms = (self.values * rows[..., self.row]).T
+        return jax.ops.segment_sum(terms, self.column, self.shape[1])
+
+    def entrywise(self, function: Callable[[Array], Array]) -> Self:
+        return replace(self, values=function(self.values))
+
+    def rows(self, index: Array) -> "Triplets":
+        lengths = self.row_starts[index + 1] - self.row_starts[index]
+        starts = jnp.cumulative_sum(lengths, include_initial=True)
+        row = jnp.repeat(jnp.arange(len(index)), lengths, total_repeat_length=self.room)
+        slot = jnp.arange(self.room)
+        source = self.row_starts[index][row] + slot - starts[row]
+        values = jnp.where(slot < starts[-1], self.values[source], 0)
+        shape = (len(index), self.shape[1])
+        return Triplets(values, row, self.column[source], starts, shape, self.room)

@@ -1,0 +1,1 @@
+"""Optimisation: the update step, compiled epochs, and the default solver."""
