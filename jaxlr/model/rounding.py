@@ -20,24 +20,37 @@ class Rounding(NamedTuple):
     scale: Params
 
 
+def _finite_size(values: Array) -> Array:
+    """|values|, but 0 at an infinity, which is exact."""
+    return jnp.where(jnp.isinf(values), 0, jnp.abs(values))
+
+
 @partial(jax.jit, static_argnames=("strict", "dtype"))
 def rounding_bound(
-    params: Params, batch: Batch, l2: Array, *, strict: bool = False, dtype: DTypeLike | None = None
+    params: Params,
+    batch: Batch,
+    l2: Array,
+    *,
+    strict: bool = False,
+    dtype: DTypeLike | None = None,
+    counts: tuple[int, int, int] | None = None,
 ) -> Rounding:
     """A worst-case bound for a gradient computed in `dtype` (by default, that of the logits).
 
     With `strict`, residuals must keep their relative accuracy in the tails; plain P − Y does not.
+    `counts` is the true (rows, features, classes) of a padded problem.
     """
     z = batch_logits(params, batch.X, batch.offset)
     link, info = link_of(z), jnp.finfo(dtype or z.dtype)
     eps, tiny = float(info.eps), float(info.tiny)
     Z, Y = link.by_class(z), link.targets(z, batch.y.T)
-    (n, d), K = batch.X.shape, len(Z)
-    sizes, X = jax.tree.map(jnp.abs, params), batch.X.entrywise(abs)
+    Z = jnp.where(Z.max(0) == Z, 0, Z - Z.max(0))  # A sigmoid's logit may be +inf.
+    n, d, K = counts or (*batch.X.shape, len(Z))
+    sizes, X = jax.tree.map(_finite_size, params), batch.X.entrywise(abs)
 
     reach = batch_logits(jax.tree.map(lambda size: (d + 1) * size, sizes), X)
-    reach += 0 if batch.offset is None else abs(batch.offset.T)
-    dz = jnp.where(jnp.isinf(Z), 0, eps * (link.by_class(reach) + (Z.max(0) - Z)))
+    reach += 0 if batch.offset is None else _finite_size(batch.offset.T)
+    dz = jnp.where(jnp.isinf(Z), 0, eps * (link.by_class(reach) - Z))
     highest = jnp.exp(jnp.minimum(0, jax.nn.log_softmax(Z, axis=0) + 2 * dz.max(0)))
     drift = Y.sum(0) * highest * (others(highest) * dz + others(highest * dz))
 

@@ -1,0 +1,99 @@
+"""The third witness: loss, gradient and Hessian in mpmath, sharing no code with the JAX path.
+
+These are the textbook's formulas. They cancel freely, and 400 digits leave enough for every value
+that float64 can hold. Each function takes the arguments of `jaxlr.loss`, reads them as the exact
+numbers that they store, and rounds once, to float64. Expect about 100,000 entries of X a second.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import mpmath
+import numpy as np
+
+from jaxlr.model.params import Array, Params
+
+_mp = mpmath.MPContext()  # A context of our own leaves the caller's precision alone.
+_mp.dps = 400
+
+
+class _Row(NamedTuple):
+    """One row with two or more classes. Its weight includes the reduction."""
+
+    weight: Any
+    a: Array  # the features, then a 1
+    Y: Array
+    P: Array
+
+
+def _exact(values: Any) -> Array:
+    return np.asarray(np.frompyfunc(_mp.mpf, 1, 1)(np.asarray(values, float)), object)
+
+
+def _rows(
+    params: Params,
+    X: Array,
+    y: Array,
+    sample_weight: Array | None = None,
+    offset: Array | None = None,
+    reduction: str = "mean",
+) -> Iterator[_Row]:
+    (coef, intercept), X, y = map(_exact, params), np.asarray(X), np.asarray(y)
+    weights = _exact(np.ones(len(X)) if sample_weight is None else sample_weight)
+    total = {"mean": weights.sum(), "sum": 1}[reduction]
+    offset = np.zeros(len(X)) if offset is None else np.asarray(offset)
+    for i in np.flatnonzero(weights):
+        x = _exact(X[i])
+        z, Y = x @ coef + intercept + _exact(offset[i]), _exact(y[i])
+        if coef.ndim == 1:
+            z, Y = np.array([_mp.zero, z]), np.array([1 - Y, Y.item()])
+        elif y.ndim == 1:
+            Y = _exact(np.arange(len(z)) == y[i])
+        odds = np.array([_mp.one if logit == max(z) else _mp.exp(logit - max(z)) for logit in z])
+        yield _Row(weights[i] / total, np.append(x, _mp.one), Y, odds / odds.sum())
+
+
+def _penalty_weights(params: Params, l2: Array) -> Array:
+    """l2 for each entry of `coef`."""
+    return _exact(np.broadcast_to(l2, np.shape(params[0])[::-1]).T)
+
+
+def loss(params: Params, X: Array, y: Array, *, l2: Array = 0.0, **options: Any) -> float:
+    """−Σ weight · Y log P + l2/2 ‖coef‖².
+
+    >>> loss(Params([1.0], 0.0), [[100.0]], [1])
+    3.720075976020836e-44
+    """
+    terms = [
+        -row.weight * target * _mp.log(p)
+        for row in _rows(params, X, y, **options)
+        for target, p in zip(row.Y, row.P, strict=True)
+        if target
+    ]
+    return float(sum(terms) + (_penalty_weights(params, l2) * _exact(params[0]) ** 2).sum() / 2)
+
+
+def gradient(params: Params, X: Array, y: Array, *, l2: Array = 0.0, **options: Any) -> Params:
+    """Σ weight · a ⊗ (ΣY · P − Y) + l2 · coef."""
+    total: Array = sum(
+        np.outer(row.a, (row.P * row.Y.sum() - row.Y) * row.weight)
+        for row in _rows(params, X, y, **options)
+    )
+    total = total if np.ndim(params[0]) == 2 else total[:, 1]
+    total[:-1] += _penalty_weights(params, l2) * _exact(params[0])
+    return Params(total[:-1].astype(float), np.asarray(total[-1], float))
+
+
+def hessian(params: Params, X: Array, y: Array, *, l2: Array = 0.0, **options: Any) -> Array:
+    """Σ weight · ΣY · a aᵀ ⊗ (diag P − P Pᵀ) + l2, laid out like `jaxlr.manual_hessian`."""
+    total: Array = sum(
+        np.multiply.outer(
+            np.outer(row.a, row.a * (row.weight * row.Y.sum())),
+            np.diag(row.P) - np.outer(row.P, row.P),
+        )
+        for row in _rows(params, X, y, **options)
+    )
+    total = total.transpose(0, 2, 1, 3) if np.ndim(params[0]) == 2 else total[:, :, 1, 1]
+    for index, weight in np.ndenumerate(_penalty_weights(params, l2)):
+        total[index + index] += weight
+    return total.astype(float)
