@@ -35,6 +35,7 @@ class Counts(NamedTuple):
     rows: int  # Rows trained on.
     dropped: int  # Rows left out for missing values.
     imputed: int  # Cells filled in.
+    weight: float  # The sum of the rows' weights.
 
 
 class CrossValidation(NamedTuple):

@@ -46,9 +46,6 @@ class Matrix(Protocol):
     def rows(self, index: Array) -> "Matrix":
         """The rows at `index`."""
 
-    def columns(self, index: Array) -> "Matrix":
-        """The columns at `index`."""
-
     def scaled(self, scaling: Scaling) -> "Matrix":
         """The matrix in other units, and in the dtype of `scaling`."""
 
@@ -142,12 +139,6 @@ class Coded:
 
     def rows(self, index: Array) -> Self:
         return replace(self, numeric=self.numeric.rows(index), codes=self.codes[index])
-
-    def columns(self, index: Array) -> Dense:
-        d = self.numeric.shape[1]
-        indicators = (self.codes[:, :, None] == index - d).any(1)
-        numeric = jnp.pad(self.numeric.values, ((0, 0), (0, 1)))[:, jnp.minimum(index, d)]
-        return Dense(numeric + indicators)
 
     def scaled(self, scaling: Scaling) -> Self:
         return replace(self, numeric=self.numeric.scaled(scaling))

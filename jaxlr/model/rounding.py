@@ -71,6 +71,15 @@ def rounding_bound(
     return Rounding(unpack(bound), unpack(summed(batch.weight * S) + ridge))
 
 
+def leading_bound(params: Params, batch: Batch) -> Array:
+    """A packed lower estimate of the bound, for the price of one product."""
+    z = batch_logits(params, batch.X, batch.offset)
+    info, n = jnp.finfo(params.coef.dtype), batch.X.shape[0]
+    residuals = abs(batch.weight * link_of(z).residual(z, batch.y.T))
+    summed = pack(sum_over_rows(batch.X.entrywise(abs), residuals))
+    return info.eps * (n + 10) * summed + 2 * info.tiny
+
+
 def disagreement(first: Params, second: Params, params: Params, batch: Batch, l2: Array) -> Array:
     """The largest |first − second| over the rounding bound. Above 1, or NaN, one of them is wrong.
 
@@ -78,13 +87,10 @@ def disagreement(first: Params, second: Params, params: Params, batch: Batch, l2
     That overestimate is then the result. A result above 1 is always against the whole bound.
     """
     gap = abs(pack(first) - pack(second))
-    z = batch_logits(params, batch.X, batch.offset)
-    info, n = jnp.finfo(gap.dtype), batch.X.shape[0]
-    residuals = abs(batch.weight * link_of(z).residual(z, batch.y.T))
-    leading = info.eps * (n + 10) * pack(sum_over_rows(batch.X.entrywise(abs), residuals))
-    estimate = (gap / (leading + 2 * info.tiny)).max()
+    estimate = (gap / leading_bound(params, batch)).max().astype(gap.dtype)
 
     def exact() -> Array:
-        return (gap / pack(rounding_bound(params, batch, l2, dtype=gap.dtype).bound)).max()
+        bound = pack(rounding_bound(params, batch, l2, dtype=gap.dtype).bound)
+        return (gap / bound).max().astype(gap.dtype)
 
     return jax.lax.cond(estimate <= 1, lambda: estimate, exact)

@@ -54,6 +54,12 @@ class HostSparse:
             X = X - type(X)(entries, X.shape)
         return HostSparse(X)._with_data(X.data * scaling.scale[X.indices])
 
+    def padded(self, n_rows: int) -> "HostSparse":
+        """The matrix with empty rows added, up to `n_rows`."""
+        X = self.values
+        starts = np.pad(X.indptr, (0, n_rows - X.shape[0]), "edge")
+        return HostSparse(type(X)((X.data, X.indices, starts), (n_rows, X.shape[1])))
+
     def _with_data(self, data: np.ndarray) -> "HostSparse":
         X = self.values
         return HostSparse(type(X)((data, X.indices, X.indptr), X.shape))

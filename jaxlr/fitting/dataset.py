@@ -1,0 +1,226 @@
+"""From whatever the user passed to a table that the solver can read."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlr import limits
+from jaxlr.data.arrays import is_pandas, refuse_tracer
+from jaxlr.data.census import Census, require_usable, settle_schema, take_census, weighted_medians
+from jaxlr.data.chunks import Chunk, Given, read_chunk
+from jaxlr.data.encoding import Encoder, layout_of
+from jaxlr.data.factors import items, match
+from jaxlr.data.labels import class_factors, given_classes, infer_classes
+from jaxlr.errors import DataError, Problem
+from jaxlr.fitting import sources
+from jaxlr.fitting.options import Options
+from jaxlr.model.objective import Batch
+from jaxlr.storage.memory import in_memory
+from jaxlr.storage.table import Table, glimpse_rows, work_of
+
+
+class Dataset(NamedTuple):
+    """The training rows, not yet scaled, and what was learned from reading them."""
+
+    table: Table
+    encoder: Encoder
+    census: Census
+    class_totals: np.ndarray  # The weight of each class, class weights included.
+    chunk: Chunk | None = None  # The checked rows, where they are all in host memory.
+
+    @property
+    def lightest(self) -> float:
+        """A lower bound on the weights above 0."""
+        factors = self.encoder.class_factors
+        return self.census.lightest * (1 if factors is None else factors[factors > 0].min())
+
+
+def load(given: Given, options: Options, encoder: Encoder | None = None) -> Dataset:
+    """Reads the rows, learning the schema and the classes unless an `encoder` has them."""
+    X = given.X
+    refuse_tracer("X", X)
+    if isinstance(X, Iterator):
+        raise TypeError(
+            "X is an iterator, which can be read only once, but training makes several passes; "
+            "pass a function that returns a fresh iterator of (X, y) chunks"
+        )
+    if callable(X):
+        if any(values is not None for values in given[1:]):
+            raise ValueError(
+                "with a function for X, each chunk brings its own y, weights and offset"
+            )
+        return _from_stream(X, options, encoder)
+    if given.y is None:
+        raise TypeError(
+            "y is missing; it can be left out only if X is a function that gives chunks"
+        )
+    if isinstance(X, np.memmap) and X.ndim == 2 and not X.flags.c_contiguous:
+        return _from_stream(sources.slices_of(given), options, encoder)
+    if isinstance(X, jax.Array) and X.ndim == 2:
+        on_host = all(device.platform == "cpu" for device in X.devices()) and len(X.devices()) == 1
+        if not on_host and (options.missing == "error" or not X.is_fully_addressable):
+            return _from_devices(given, options, encoder)
+        given = given._replace(X=np.asarray(X))
+    return _from_memory(given, options, encoder)
+
+
+def _from_memory(given: Given, options: Options, encoder: Encoder | None) -> Dataset:
+    layout, chunks = encoder and layout_of(encoder.schema), []
+
+    def count() -> Census:
+        chunks.append(read_chunk(given, options.missing, options.soft_labels, layout))
+        return take_census(chunks[0])
+
+    census = _everywhere(count)
+    if options.soft_labels and options.classes is None and is_pandas(given.y, "DataFrame"):
+        options = options._replace(classes=given.y.columns if given.y.shape[1] > 1 else None)
+    return from_chunk(chunks[0], census, options, encoder)
+
+
+def from_chunk(
+    chunk: Chunk, census: Census, options: Options, encoder: Encoder | None = None
+) -> Dataset:
+    """The dataset for checked rows in memory."""
+    encoder = encoder or _settle(census, options, chunk)
+    return _dataset(in_memory(encoder.batch(chunk), len(encoder.classes)), encoder, census, chunk)
+
+
+def _from_stream(source: Callable[[], Any], options: Options, encoder: Encoder | None) -> Dataset:
+    from jaxlr.storage.stream import StreamTable
+
+    chunks, firsts, sizes = sources.rereadable(source, options.missing, options.soft_labels), [], []
+
+    def count() -> Census:
+        census = None
+        for chunk in chunks():
+            census = take_census(chunk) if census is None else census.merged(take_census(chunk))
+            sizes.append(n := chunk.features.n_rows)
+            if not firsts and n and (chunk.weight is None or chunk.weight.any()):
+                firsts.append(chunk.rows(glimpse_rows(n, chunk.weight)))
+            if census.problems:
+                break
+        if census is None:
+            raise ValueError("the source gave no chunks, so there are no rows to train on")
+        return census
+
+    census = _everywhere(count)
+    settled = encoder or _settle(census, options)
+
+    def batches() -> Iterator[Batch]:
+        return (settled.batch(chunk) for chunk in chunks() if chunk.features.n_rows)
+
+    X = settled.batch(firsts[0]).X
+    return _dataset(
+        StreamTable(batches, sum(sizes), len(settled.classes), X, work_of(X)), settled, census
+    )
+
+
+def _from_devices(given: Given, options: Options, encoder: Encoder | None) -> Dataset:
+    from jaxlr.storage.devices import DeviceTable
+
+    chunks = []
+
+    def count() -> Census:
+        for name, shard in sources.shards_of(given):
+            with sources.located(name):
+                chunks.append(read_chunk(shard, options.missing, options.soft_labels))
+                if chunks[-1].features.problems:
+                    raise DataError(chunks[-1].features.problems)
+        return reduce(Census.merged, map(take_census, chunks))
+
+    if jax.process_count() > 1 and given.X.is_fully_replicated and not given.X.is_fully_addressable:
+        raise ValueError(
+            "every process holds all of X, so rows would count twice; shard it by rows"
+        )
+    census = _everywhere(count)
+    encoder = encoder or _settle(census, options)
+    table = DeviceTable(tuple(map(encoder.batch, chunks)), len(encoder.classes))
+    return _dataset(table, encoder, census)
+
+
+def _everywhere(count: Callable[[], Census]) -> Census:
+    """The census of all processes. An error in one is raised in all, so that none is left waiting."""
+    if jax.process_count() == 1:
+        census = count()
+    else:
+        from jaxlr.storage.devices import gather
+
+        try:
+            mine: Census | str = count()
+        except (TypeError, ValueError) as error:
+            mine = f"in process {jax.process_index()}: {error}"
+        parts = gather(mine)
+        if errors := [part for part in parts if isinstance(part, str)]:
+            raise ValueError("\n".join(errors))
+        census = reduce(Census.merged, parts)
+    require_usable(census)
+    return census
+
+
+def _settle(census: Census, options: Options, chunk: Chunk | None = None) -> Encoder:
+    """The classes and the schema. `chunk` is all the rows, where they are at hand."""
+    labels = census.labels
+    if options.classes is not None:
+        classes = given_classes(options.classes)
+    elif options.soft_labels:
+        classes = given_classes(labels.weights)
+    else:
+        classes = infer_classes(labels.weights, census.n_rows, labels.declared, census.label_name)
+    schema = settle_schema(census, options.missing, _medians(options, chunk))
+    size = (schema.n_terms + 1) * (1 if len(classes) == 2 else len(classes))
+    if size > limits.MOST_COEFFICIENTS:
+        fault = f"{schema.n_terms:,} terms and {len(classes):,} classes make {size:,} coefficients"
+        raise DataError(
+            [Problem("size", None, fault, f"the limit is {limits.MOST_COEFFICIENTS:,}")]
+        )
+    totals = _class_totals(census, classes, options.soft_labels)
+    return Encoder(schema, classes, class_factors(options.class_weight, classes, totals))
+
+
+def _medians(options: Options, chunk: Chunk | None) -> np.ndarray | None:
+    if options.missing != "impute":
+        return None
+    if (
+        chunk is None
+        or jax.process_count() > 1
+        or not isinstance(chunk.features.numeric, np.ndarray)
+    ):
+        raise ValueError(
+            'missing="impute" needs dense columns whole in one process\'s memory, to find their '
+            'medians; use missing="drop", or fill the values in beforehand'
+        )
+    features = chunk.features
+    medians = weighted_medians(features.numeric, chunk.weight)
+    names = [name for name in features.names if name not in features.factors]
+    if np.isnan(medians).any():
+        raise DataError(
+            Problem(
+                "empty", names[j], f"column {names[j]!r} has no values to impute from", "drop it"
+            )
+            for j in np.flatnonzero(np.isnan(medians))
+        )
+    return medians
+
+
+def _class_totals(census: Census, classes: np.ndarray, soft: bool) -> np.ndarray:
+    weights = {label: total for label, total in census.labels.weights.items() if total > 0}
+    positions = list(weights) if soft else match(list(weights), items(classes))
+    totals = np.zeros(len(classes))
+    for position, total in zip(positions, weights.values(), strict=True):
+        if 0 <= position < len(classes):  # The encoder names any other label, with its row.
+            totals[position] += total
+    return totals
+
+
+def _dataset(table: Table, encoder: Encoder, census: Census, chunk: Chunk | None = None) -> Dataset:
+    totals = _class_totals(census, encoder.classes, not census.labels.rows)
+    if encoder.class_factors is not None:
+        totals = totals * encoder.class_factors
+    if jax.process_count() > 1:
+        from jaxlr.storage.devices import PooledTable
+
+        table, chunk = PooledTable(table), None
+    return Dataset(table, encoder, census, totals, chunk)

@@ -1,0 +1,154 @@
+"""Training on a batch that lives on the device: with an optimizer, or with the user's gradient."""
+
+import jax
+import numpy as np
+import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxlr.fitting.formulation import Formulation
+from jaxlr.fitting.progress import Report
+from jaxlr.model.hessians import pack, unpack
+from jaxlr.model.objective import Batch
+from jaxlr.model.params import Params
+from jaxlr.model.products import Dense, Scaling
+from jaxlr.model.sparse import HostSparse
+from jaxlr.optimize.epoch_loop import Method, Task, Validation
+from jaxlr.optimize.epochs import Driver, capacity_for, optimize
+from jaxlr.optimize.gradients import evaluate
+from jaxlr.optimize.optimizers import find_state
+from jaxlr.optimize.outcome import Outcome
+from jaxlr.optimize.problem import Evaluation, Problem
+from jaxlr.optimize.programs import as_argument
+from jaxlr.optimize.search import TOLERANCE
+from jaxlr.optimize.solver import gap_at
+from jaxlr.storage.devices import DeviceTable
+from jaxlr.storage.memory import HostTable
+from jaxlr.storage.table import Table, times_weight
+from jaxlr.storage.threads import to_host
+
+FULL_BATCH_EPOCHS, MINIBATCH_EPOCHS = 50_000, 100
+_SINGLE_TOLERANCE = 1e-6
+
+
+def literal_units(formulation: Formulation) -> Formulation:
+    """An optimizer's path depends on the units, so they are exactly those that the user asked for."""
+    rough, moments = formulation.units.scaling, formulation.moments
+    zeros = np.zeros_like(rough.scale)
+    if moments is None:
+        return formulation.in_units(Scaling(zeros, zeros + 1, rough.fill))
+    # The rough centre is 0 where centring would fill a sparse column, or there is no intercept.
+    sparse = isinstance(formulation.dataset.table.glimpse(), HostSparse)
+    centred = rough.centre != 0 if sparse else formulation.options.intercept
+    return formulation.in_units(
+        Scaling(moments.means[: len(zeros)] * centred, 1 / moments.deviations, rough.fill)
+    )
+
+
+def _whole(table: Table) -> Batch:
+    if isinstance(table, HostTable):
+        return table.batch
+    if not isinstance(table, DeviceTable):
+        raise ValueError(
+            "an optimizer or a gradient function needs all rows in one process's memory, because "
+            "whole epochs are compiled; for chunks or several processes, use the default solver"
+        )
+    parts = [jax.tree.leaves(shard.X)[0] for shard in table.shards]
+    layout = NamedSharding(Mesh(np.array(list(table.pieces)), "rows"), PartitionSpec("rows"))
+    X = jax.make_array_from_single_device_arrays((table.n_rows, parts[0].shape[1]), layout, parts)
+    return Batch(
+        Dense(X), *jax.tree.map(lambda *v: np.concatenate(v), *(s[1:] for s in table.shards))
+    )
+
+
+def _on_device(batch: Batch, scaling: Scaling, dtype: type, batch_size: int | None = None) -> Batch:
+    X = batch.X
+    if scaling.fill is not None or scaling.centre.any() or (scaling.scale != 1).any():
+        X = X.scaled(scaling)
+    if isinstance(X, HostSparse):
+        X = X.traceable(batch_size)  # type: ignore[assignment]
+    X = X.entrywise(lambda values: values if values.dtype == dtype else values.astype(dtype))
+    rest = jax.tree.map(lambda v: v.astype(dtype) if v.dtype.kind == "f" else v, batch[1:])
+    return jax.device_put(Batch(X, *rest))
+
+
+def _reduced(formulation: Formulation, dtype: type, batch_size: int | None = None) -> Batch:
+    """All rows, with the reduction in their weights."""
+    batch = _whole(formulation.dataset.table)
+    if callable(formulation.options.gradient):
+        if not isinstance(batch.X, Dense):
+            raise ValueError("a gradient function takes a dense X, with no categorical columns")
+        if batch_size and (batch.weight is not None or batch.offset is not None):
+            raise ValueError("a gradient function cannot know a minibatch's weights or offset")
+    batch = times_weight(batch, np.full(len(batch.y), 1 / formulation.divisor))
+    return _on_device(batch, formulation.units.scaling, dtype, batch_size)
+
+
+def with_users_gradient(formulation: Formulation, problem: Problem) -> Problem:
+    """The default solver's problem with the user's function for the whole objective's gradient."""
+    batch, divisor, l2 = _reduced(formulation, np.float64), formulation.divisor, problem.penalty.l2
+
+    def measure(table: Table, point: np.ndarray) -> Evaluation:
+        at = to_host(
+            evaluate(unpack(point), batch, l2[:-1] / divisor, formulation.options.gradient)
+        )
+        data_value = divisor * at.value - (l2 * point * point).sum() / 2
+        return Evaluation(data_value, divisor * pack(at.gradient) - l2 * point, at.disagreement)
+
+    return problem._replace(measure=measure)
+
+
+def _validation(formulation: Formulation, batch: Batch, dtype: type) -> Validation:
+    schema = formulation.units.schema
+    averages = np.zeros((len(schema.categories), schema.n_terms), dtype)
+    for row, (name, span) in zip(averages, schema.spans.items(), strict=True):
+        row[span] = schema.categories[name].shares
+    return Validation(_on_device(batch, formulation.units.scaling, dtype), averages)
+
+
+def run_optimizer(
+    formulation: Formulation, start: np.ndarray, held_out: Batch | None, report: Report | None
+) -> Outcome:
+    """Trains from a packed start in `literal_units`. The outcome is in those units too."""
+    options, literal = formulation.options, literal_units(formulation)
+    single = formulation.dataset.census.single_precision
+    dtype = np.float32 if single else np.float64
+    n, problem = formulation.dataset.table.n_rows, formulation.problem(options.l2, options.l1)
+    batch_size = options.batch_size if options.batch_size and options.batch_size < n else None
+    tol = (_SINGLE_TOLERANCE if single else TOLERANCE) if options.tol is None else options.tol
+    default_epochs = MINIBATCH_EPOCHS if batch_size else FULL_BATCH_EPOCHS
+    epochs = default_epochs if options.epochs is None else options.epochs
+
+    def gap(point: np.ndarray) -> float:
+        with jax.enable_x64(True):
+            return gap_at(
+                problem, formulation.units.from_user(literal.units.to_user(unpack(point))), tol
+            )
+
+    l2, l1, free = literal.penalty(options.l2, options.l1)
+    l2, l1 = ((values / formulation.divisor).astype(dtype) for values in (l2, l1))
+    batch, params = _reduced(literal, dtype, batch_size), unpack(start.astype(dtype))
+    validation = held_out and _validation(literal, held_out, dtype)
+    with jax.enable_x64(not single):
+        params = jax.device_put(params)
+        opt_state = options.optimizer.init(params)
+        if batch_size and find_state(opt_state, optax.ScaleByLBFGSState) is not None:
+            raise ValueError(
+                "L-BFGS cannot work on minibatches: it learns curvature from the difference of two "
+                "gradients of one objective; leave batch_size out"
+            )
+        task = Task(
+            update=as_argument(options.optimizer, params, opt_state),
+            batch=batch,
+            l2=l2[:-1],
+            l1=l1 if l1.any() else None,
+            free=None if free.all() else Params(free[:-1], free[-1]),
+            validation=validation,
+            floor=dtype(problem.value_floor / formulation.divisor),
+        )
+        capacity = capacity_for(n, batch_size, start.size * options.record_params)
+        summed, gradient = options.reduction == "sum", options.gradient or "both"
+        method = Method(gradient, batch_size, summed, options.record_params, capacity)
+        stopping = options.stopping._replace(epochs=epochs, tol=tol)
+        return optimize(
+            task, method, params, opt_state, Driver(stopping, options.seed, gap, report)
+        )

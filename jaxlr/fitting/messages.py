@@ -1,0 +1,91 @@
+"""The warnings of `train`. Each names the cause and the remedy."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxlr.data.encoding import Encoder
+from jaxlr.errors import (
+    ConvergenceWarning,
+    DependenceWarning,
+    GradientWarning,
+    SeparationWarning,
+    listing,
+)
+from jaxlr.fitting.options import Options
+from jaxlr.optimize.outcome import Outcome
+from jaxlr.optimize.separation import Diagnosis
+
+_SMALLER_STEPS = "lower the learning rate, set standardize=True, or use the default solver"
+
+
+def warnings_for(
+    outcome: Outcome, diagnosis: Diagnosis, encoder: Encoder, options: Options
+) -> Iterator[Warning]:
+    """What the user must be told about a run."""
+    if outcome.status == "separated":
+        yield SeparationWarning(_separation(diagnosis, encoder))
+    elif message := _shortfall(outcome, options):
+        yield ConvergenceWarning(message)
+    if diagnosis.dependent is not None:
+        terms = [*encoder.schema.stored_terms, "intercept"]
+        names = listing((terms[j] for j in np.flatnonzero(diagnosis.dependent.involved)), 24)
+        yield DependenceWarning(
+            f"the columns {names} are constant or linearly dependent, so their coefficients are not "
+            "unique, although the probabilities are; drop the redundant ones, or set l2 above 0"
+        )
+    ratios = outcome.history.disagreement
+    if ratios is not None and (wrong := ~(ratios <= 1)).any():
+        whose = "your gradient function" if callable(options.gradient) else "the manual gradient"
+        yield GradientWarning(
+            f"{whose} and autodiff disagree by {ratios[wrong][0]:.3g} times the rounding bound in "
+            f"epoch {wrong.argmax() + 1}; jaxlr.check.check_gradient names the entry and the likely cause"
+        )
+
+
+def _separation(diagnosis: Diagnosis, encoder: Encoder) -> str:
+    assert diagnosis.separated is not None and diagnosis.classes is not None
+    classes = listing(encoder.classes[diagnosis.classes])
+    if not len(diagnosis.separated):
+        return (
+            f"no finite optimum exists, because the classes {classes} have no weight and so are "
+            "separated from the rest; leave them out of classes="
+        )
+    terms = listing((encoder.schema.stored_terms[j] for j in diagnosis.separated), 12)
+    if len(diagnosis.classes) == len(encoder.classes):
+        what = f"the classes {classes} are {'completely' if diagnosis.complete else 'partly'} separated"
+    else:
+        what = f"{classes} can be separated from the other classes"
+    firth = ", or firth=True" if len(encoder.classes) == 2 else ""
+    return (
+        f"no finite optimum exists: {what} by {terms}, so those coefficients would grow without "
+        f"limit; set l2 above 0{firth}"
+    )
+
+
+def _shortfall(outcome: Outcome, options: Options) -> str | None:
+    epochs, own_solver = len(outcome.history.loss), options.optimizer is None
+    if outcome.status == "diverged":
+        return (
+            f"training diverged: the loss went from {outcome.history.loss[0]:.6g} to "
+            f"{outcome.loss:.6g}{'' if outcome.loss > outcome.history.loss[0] else ' and then overflowed'}; "
+            + _SMALLER_STEPS
+        )
+    if outcome.status == "stalled":
+        remedy = (
+            "raise tol, or look for nearly dependent columns"
+            if own_solver
+            else ("raise the learning rate or tol, or use the default solver")
+        )
+        return f"training stalled short of the optimum after {epochs:,} epochs: no step lowers the loss; {remedy}"
+    if outcome.status == "max_steps" and options.tol != 0:
+        remedy = (
+            "raise epochs or l2"
+            if own_solver
+            else (
+                "raise epochs, tune the learning rate, set standardize=True, or use the default solver; "
+                "tol=0 asks for exactly that many epochs"
+            )
+        )
+        return f"training did not converge in {epochs:,} epochs; {remedy}"
+    return None

@@ -1,0 +1,97 @@
+"""The choice of gradient: by hand, by autodiff, both, or the user's own."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlr.model.arguments import require_shape
+from jaxlr.model.hessians import pack, unpack
+from jaxlr.model.objective import Batch, by_autodiff, by_hand, data_loss
+from jaxlr.model.params import Array, Params
+from jaxlr.model.products import Dense
+from jaxlr.model.rounding import disagreement, leading_bound, rounding_bound
+from jaxlr.model.sparse import HostSparse
+from jaxlr.optimize.problem import Evaluation, Measure, loss_and_gradient, measure_by_hand
+from jaxlr.storage.table import Table
+
+Gradient = Literal["manual", "autodiff", "both"] | Callable[[Params, Array, Array], Any]
+
+
+def require_gradient(gradient: Any) -> None:
+    """Refuses an unknown choice."""
+    if not callable(gradient) and gradient not in ("manual", "autodiff", "both"):
+        raise ValueError(
+            f"gradient is {gradient!r}, but must be 'manual', 'autodiff', 'both' or a function "
+            "of (params, X, y)"
+        )
+
+
+@partial(jax.jit, static_argnames="gradient")
+def evaluate(params: Params, batch: Batch, l2: Array, gradient: Gradient) -> Evaluation:
+    """The objective, the gradient to apply, and where there are two, their disagreement."""
+    if gradient == "manual":
+        return Evaluation(*by_hand(params, batch, l2))
+    value, automatic = by_autodiff(params, batch, l2)
+    if gradient == "autodiff":
+        return Evaluation(value, automatic)
+    applied = (
+        _users(gradient, params, batch) if callable(gradient) else by_hand(params, batch, l2)[1]
+    )
+    return Evaluation(value, applied, disagreement(applied, automatic, params, batch, l2))
+
+
+def _users(function: Callable[..., Any], params: Params, batch: Batch) -> Params:
+    assert isinstance(batch.X, Dense)
+    try:
+        result = function(params, batch.X.values, batch.y)
+    except jax.errors.JAXTypeError as error:
+        raise TypeError(
+            "the gradient function must be traceable, so written with jax.numpy; to test one "
+            "written with NumPy or PyTorch, use jaxlr.check.check_gradient"
+        ) from error
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError("the gradient function must return Params or a (coef, intercept) pair")
+    result = Params(*(jnp.asarray(g, p.dtype) for g, p in zip(result, params, strict=True)))
+    for name, given, wanted in zip(Params._fields, result, params, strict=True):
+        require_shape(f"the gradient function's {name}", given, wanted.shape)
+    return result
+
+
+def _traceable(batch: Batch) -> Batch:
+    return batch._replace(X=batch.X.traceable()) if isinstance(batch.X, HostSparse) else batch
+
+
+_autodiff = jax.jit(jax.value_and_grad(lambda point, batch: data_loss(unpack(point), batch)))
+
+
+def _by_autodiff(point: Array, batch: Batch) -> Evaluation:
+    return Evaluation(*_autodiff(point, _traceable(batch)))
+
+
+def _both(point: Array, batch: Batch) -> tuple[Evaluation, Evaluation, Array]:
+    leading = leading_bound(unpack(point), batch)
+    return loss_and_gradient(point, batch), _by_autodiff(point, batch), leading
+
+
+def _bound(point: Array, batch: Batch) -> Array:
+    return pack(rounding_bound(unpack(point), _traceable(batch), 0.0).bound)
+
+
+def _measure_both(table: Table, point: np.ndarray) -> Evaluation:
+    """As `disagreement`, with the bound summed block by block."""
+    manual, automatic, leading = table.total(_both, point)
+    gap = abs(manual.gradient - automatic.gradient)
+    if not (ratio := (gap / leading).max()) <= 1:
+        ratio = (gap / table.total(_bound, point)).max()
+    return manual._replace(disagreement=ratio)
+
+
+MEASURES: dict[str, Measure] = {
+    "manual": measure_by_hand,
+    "autodiff": lambda table, point: table.total(_by_autodiff, point),
+    "both": _measure_both,
+}

@@ -1,0 +1,137 @@
+"""Runs the default solver under the user's stopping rules, and keeps its history."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlr.model.hessians import pack, unpack
+from jaxlr.optimize.descent import Goal, Iterate, Start
+from jaxlr.optimize.newton import newton_on_piece
+from jaxlr.optimize.outcome import History, Outcome, Status, Stopping
+from jaxlr.optimize.planning import Costs
+from jaxlr.optimize.problem import Problem
+from jaxlr.optimize.reductions import iterates
+from jaxlr.optimize.search import POLISHED, TOLERANCE
+from jaxlr.storage.memory import DenseTable
+
+_MOST_STEPS = 10_000
+_L1_TOLERANCE = 1e-16  # Which coefficients are 0 depends on the gradient's last digits.
+_SMALL = 1.5e6  # Nanoseconds for a Hessian, below which a fit is one compiled call.
+
+
+class Watch(NamedTuple):
+    """What to do at each step, beside taking it."""
+
+    validate: Callable[[np.ndarray], float] | None = None
+    record_params: bool = False
+    report: Callable[[int, float], None] | None = None
+
+
+def goal_for(problem: Problem, tol: float | None) -> Goal:
+    """The goal that `tol` stands for."""
+    if tol is None:
+        return Goal(_L1_TOLERANCE if problem.penalty.l1.any() else TOLERANCE, polish=True)
+    return Goal(tol)
+
+
+def in_one_call(problem: Problem, start: np.ndarray, goal: Goal) -> Outcome | None:
+    """A small, smooth problem by the compiled loop. None if it is another kind, or proves hard."""
+    table = problem.table
+    if not (isinstance(table, DenseTable) and len(table.pieces) == 1 and problem.is_plain):
+        return None
+    if problem.penalty.l1.any() or goal.tol == 0 or Costs.of(problem, table.n_rows).exact > _SMALL:
+        return None
+    block = min(256, table.geometry.block)
+    limits = goal.tol, POLISHED if goal.polish else goal.tol, problem.value_floor
+    results = newton_on_piece(
+        table.pieces[0], table.scaling, block, start, problem.penalty, *limits
+    )
+    point, losses, steps, converged = map(np.asarray, results)
+    if not converged:
+        return None
+    return Outcome(unpack(point), losses[steps], "converged", int(steps), History(losses[:steps]))
+
+
+def minimize(
+    problem: Problem, init: np.ndarray | None, stopping: Stopping, watch: Watch
+) -> Outcome:
+    """The optimum, or the point at which a stopping rule applied."""
+    goal = goal_for(problem, stopping.tol)
+    unwatched = not (watch.validate or watch.record_params or stopping.min_improvement is not None)
+    if unwatched and init is None and stopping.epochs is None:
+        outcome = in_one_call(problem, problem.origin(), goal)
+        if outcome is not None:
+            return outcome
+    if init is None and not (unwatched and stopping.epochs is None):
+        init = problem.origin()  # A sample's steps would go uncounted and unseen.
+    with np.errstate(all="ignore"):  # A trial point may overflow; the line search then backs up.
+        start = None if init is None else Start(init)
+        return _follow(iterates(problem, start, goal), stopping, watch)
+
+
+def _follow(points: Iterator[Iterate], stopping: Stopping, watch: Watch) -> Outcome:
+    most_steps = _MOST_STEPS if stopping.epochs is None else stopping.epochs
+    plateau = -1 if stopping.min_improvement is None else stopping.min_improvement
+    losses: list[float] = []
+    disagreements, validations, trail = [], [], []
+    best_validation, best_step = math.inf, 0
+    status: Status | None = None
+    for step, current in enumerate(points):
+        losses.append(float(current.at.value))
+        disagreements.append(current.at.disagreement)
+        trail += [current.point] * watch.record_params
+        if watch.report:
+            watch.report(step, losses[-1])
+        if watch.validate and step:
+            validations.append(watch.validate(current.point))
+            if validations[-1] < best_validation:
+                best_validation, best_step, best = validations[-1], step, current
+        if current.converged:
+            status = "converged" if step >= most_steps else None
+        elif step and 0 <= losses[-2] - losses[-1] <= plateau:
+            status = "plateau"
+        elif stopping.patience and step - best_step >= stopping.patience:
+            status, current = "early_stopped", best
+        elif step >= most_steps:
+            status = "max_steps"
+        if status:
+            break
+
+    history = History(
+        loss=np.array(losses[:-1]),
+        disagreement=None if disagreements[0] is None else np.array(disagreements[: max(1, step)]),
+        validation_loss=np.array(validations) if watch.validate else None,
+        params=jax.tree.map(lambda *stack: np.stack(stack), *map(unpack, trail)) if trail else None,
+    )
+    status = status or ("converged" if current.converged else "stalled")
+    return Outcome(unpack(current.point), float(current.at.value), status, step, history)
+
+
+def optimum(problem: Problem, start: Start | None, goal: Goal) -> tuple[Start, float]:
+    """The optimum as the start for a similar problem, and its value. No history is kept."""
+    outcome = in_one_call(
+        problem, start.point if start else problem.origin(), goal._replace(polish=True)
+    )
+    if outcome is not None:
+        return Start(pack(outcome.params)), outcome.loss
+    with np.errstate(all="ignore"):
+        (last,) = deque(islice(iterates(problem, start, goal), _MOST_STEPS), maxlen=1)
+    return Start(last.point, last.curvature), last.at.value
+
+
+def gap_at(problem: Problem, point: np.ndarray, tol: float) -> float:
+    """How far the objective at `point` is above the optimum, in multiples of `tol`, up to 1,000."""
+    with np.errstate(all="ignore"):
+        points = iterates(problem, Start(point), Goal(min(tol, TOLERANCE) / 10))
+        first = next(points)
+        allowed = tol * (first.at.value + problem.value_floor)
+        gap = first.gap if first.gap < math.inf else 0
+        for iterate in points:
+            if (gap := max(gap, first.at.value - iterate.at.value)) > 1000 * allowed:
+                break
+    return min(1000, gap / allowed)

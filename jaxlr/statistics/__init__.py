@@ -1,0 +1,1 @@
+"""Inference about a fit: standard errors, tests and the summary that shows them."""

@@ -1,0 +1,73 @@
+"""The middle of a sandwich covariance: the spread of the rows' gradients."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from jaxlr.data.factors import MISSING
+from jaxlr.data.labels import read_labels
+from jaxlr.fitting.formulation import Formulation
+from jaxlr.fitting.sources import located
+from jaxlr.model.hessians import unpack, weighted_grams
+from jaxlr.model.objective import Batch, batch_logits, link_of
+from jaxlr.model.params import Array
+from jaxlr.model.products import Coded, Matrix
+from jaxlr.model.softmax_rows import pair_products
+from jaxlr.optimize.separation import contrast_hessian
+from jaxlr.storage.memory import HostTable
+from jaxlr.storage.table import Table, numeric_part
+
+
+def _residuals(point: Array, batch: Batch) -> Array:
+    z = batch_logits(unpack(point), batch.X, batch.offset)
+    return link_of(z).residual(z, batch.y.T)
+
+
+def _score_blocks(point: Array, power: Array, batch: Batch) -> Array:
+    # Residuals sum to 0 over the classes, so −R_k R_l assembles as P_k P_l does in the Hessian.
+    R = _residuals(point, batch)
+    return weighted_grams(
+        batch.X, batch.weight**power * ((R * R)[None] if R.ndim == 1 else -pair_products(R))
+    )
+
+
+def row_spread(table: Table, point: np.ndarray, sampling: bool) -> np.ndarray:
+    """Σ w s sᵀ over the rows' scores s. A sampling weight scales one row's score, so it is squared."""
+    return contrast_hessian(table.total(_score_blocks, point, 2.0 if sampling else 1.0), point)
+
+
+def cluster_spread(
+    formulation: Formulation, point: np.ndarray, clusters: Any
+) -> tuple[np.ndarray, int]:
+    """G / (G − 1) · Σ S Sᵀ over the summed scores S of G clusters, and G."""
+    table, chunk = formulation.dataset.table, formulation.dataset.chunk
+    if chunk is None or not isinstance(table, HostTable):
+        raise ValueError(
+            "clusters need the table in one process's memory, to sum scores by cluster"
+        )
+    with located("clusters must hold one id a row"):
+        codes = read_labels(clusters, table.n_rows if chunk.kept is None else len(chunk.kept)).codes
+    codes = codes if chunk.kept is None else codes[chunk.kept]
+    weight = np.ones(len(codes)) if table.batch.weight is None else table.batch.weight
+    count = len(np.unique(codes[weight > 0]))
+    if MISSING in codes or count < 2:
+        raise ValueError("clusters must hold at least two different ids, and no missing ones")
+
+    batch = table.batch._replace(X=table.batch.X.scaled(formulation.units.scaling))
+    R, sums = weight * np.asarray(_residuals(point, batch)), []
+    for residual in R[1:] if R.ndim == 2 else [R]:
+        by_cluster = scipy.sparse.csr_array((residual, (codes, np.arange(len(codes)))))
+        parts = [by_cluster @ part for part in _columns(batch.X)] + [by_cluster.sum(1)[:, None]]
+        sums += [part.toarray() if scipy.sparse.issparse(part) else part for part in parts]
+    scores = np.hstack(sums)
+    return count / (count - 1) * scores.T @ scores, count
+
+
+def _columns(X: Matrix) -> list[Any]:
+    """X as NumPy and SciPy arrays that stand side by side."""
+    if not isinstance(X, Coded):
+        return [numeric_part(X)]
+    n, c = X.codes.shape
+    entries = np.ones(n * c), X.codes.ravel(), np.arange(n + 1) * c
+    return [X.numeric.values, scipy.sparse.csr_array(entries, (n, X.n_levels))]

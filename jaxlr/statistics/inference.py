@@ -1,0 +1,255 @@
+"""`summary`: standard errors, tests and intervals, where they are valid."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, ndtr, ndtri
+
+from jaxlr import limits
+from jaxlr.data.chunks import Given
+from jaxlr.data.encoding import Encoder
+from jaxlr.data.factors import items
+from jaxlr.fitting.dataset import load
+from jaxlr.fitting.formulation import Formulation, formulate
+from jaxlr.fitting.options import Options
+from jaxlr.fitting.result import Fit
+from jaxlr.model.hessians import pack
+from jaxlr.optimize.curvature import hessian_blocks
+from jaxlr.optimize.descent import Goal
+from jaxlr.optimize.firth import with_firth
+from jaxlr.optimize.problem import Problem, measure_by_hand
+from jaxlr.optimize.separation import Diagnosis, contrast_hessian, contrasts_of, diagnose, split
+from jaxlr.optimize.solver import optimum
+from jaxlr.statistics.covariance import cluster_spread, row_spread
+from jaxlr.statistics.report import LikelihoodRatio, Summary
+
+Covariance = Literal["classical", "robust", "sampling"]
+
+_ERRORS = {
+    "classical": "classical standard errors",
+    "robust": "robust (HC0) standard errors",
+    "sampling": "standard errors for sampling weights",
+}
+_NOTES = {
+    "separated": "separated: no finite estimate exists; the other terms are those of the limit.",
+    "dependent": "dependent: a combination of other columns, so it has no estimate of its own.",
+}
+_OTHER_DATA = (
+    "these are not the rows that the model was trained on ({}), and standard errors hold only for "
+    "those; pass the same X, y, sample_weight and offset, or use evaluate to score other rows"
+)
+
+
+def summary(
+    fit: Fit,
+    X: Any,
+    y: Any = None,
+    *,
+    cov: Covariance = "classical",
+    clusters: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    level: float = 0.95,
+) -> Summary:
+    """Inference for an unpenalised or Firth fit, given its training data.
+
+    `cov` is "classical" or "robust" (HC0), for which weights are counts, or "sampling", for which
+    they are not. `clusters` holds one id a row. Softmax terms are contrasts with the first class.
+
+    >>> from jaxlr import train
+    >>> X, y = [[0], [0], [0], [0], [1], [1], [1], [1]], [1, 0, 0, 0, 1, 1, 1, 0]
+    >>> summary(train(X, y), X, y).table[["coef", "se", "odds_ratio"]].round(4)
+                 coef      se  odds_ratio
+    term
+    intercept -1.0986  1.1547      0.3333
+    x0         2.1972  1.6330      9.0000
+    """
+    if cov not in _ERRORS:
+        raise ValueError(f"cov is {cov!r}, but must be 'classical', 'robust' or 'sampling'")
+    if not 0 < level < 1:
+        raise ValueError(f"level is {level}, but must lie between 0 and 1")
+    _require_valid(fit, cov != "classical" or clusters is not None)
+    with jax.enable_x64(True):
+        formulation = _reload(fit, Given(X, y, sample_weight, offset))
+        estimate = _estimate(fit, formulation)
+        covariance, errors = estimate.covariance, _ERRORS[cov]
+        if clusters is not None:
+            spread, count = cluster_spread(formulation, estimate.point, clusters)
+            covariance, errors = (
+                covariance @ spread @ covariance,
+                f"errors robust to {count:,} clusters",
+            )
+        elif cov != "classical":
+            spread = row_spread(estimate.problem.table, estimate.point, cov == "sampling")
+            covariance = covariance @ spread @ covariance
+        independent = cov == "classical" and clusters is None
+        statistics = {} if cov == "sampling" else _statistics(fit, estimate, independent)
+
+    table, covariances = _table(fit, formulation, estimate, covariance, level)
+    notes = [text for note, text in _NOTES.items() if (table["note"] == note).any()]
+    if fit.settings.firth:
+        notes.append("Firth's estimates do not maximise the likelihood, so its tests are left out.")
+    elif not independent:
+        notes.append(
+            "Likelihood tests assume independent, equally sampled rows, so they are left out."
+        )
+    first, second = items(fit.classes)[:2]
+    title = f"Logistic regression: {repr(second) if len(fit.classes) == 2 else 'each class'} against {first!r}"
+    n_obs = fit.counts.rows if cov == "sampling" else fit.counts.weight
+    return Summary(
+        table, covariances, title, errors, level, n_obs, notes=tuple(notes), **statistics
+    )
+
+
+def _require_valid(fit: Fit, sandwich: bool) -> None:
+    settings = fit.settings
+    refusals = {
+        "the fit is penalised, which biases its coefficients; refit with l2=0 and l1=0, or firth=True": (
+            settings.l2 or settings.l1
+        ),
+        "the fit is class-weighted, so its rows are not a sample of the population; refit without "
+        "class_weight": settings.class_weight is not None,
+        "the fit imputed missing values, which would count as if they had been observed; refit with "
+        'missing="drop"': fit.counts.imputed,
+        f"the fit has not converged (its status is {fit.status!r}); refit with the default solver": (
+            fit.status not in ("converged", "separated")
+        ),
+        "sandwich errors do not hold for Firth's estimates; use cov='classical'": settings.firth
+        and sandwich,
+        f"the fit has more than {limits.MOST_HESSIAN_ROWS:,} coefficients, the limit for inverting "
+        "the Hessian; use fewer terms": pack(fit.params).size > limits.MOST_HESSIAN_ROWS,
+    }
+    for reason, applies in refusals.items():
+        if applies:
+            raise ValueError(f"no valid standard errors: {reason}")
+
+
+def _reload(fit: Fit, given: Given) -> Formulation:
+    settings = fit.settings
+    needed = {"sample_weight": settings.weighted, "offset": settings.has_offset}
+    for name, used in needed.items():
+        if used and getattr(given, name) is None and not callable(given.X):
+            raise ValueError(f"this model was trained with {name}, so pass the same {name}= here")
+    options = Options(
+        reduction=settings.reduction,
+        intercept=settings.intercept,
+        soft_labels=settings.soft_labels,
+        missing="error" if fit.schema.missing == "error" else "drop",
+    )
+    dataset = load(given, options, Encoder(fit.schema, fit.classes))
+    if not np.isclose(weight := dataset.class_totals.sum(), fit.counts.weight, rtol=1e-9, atol=0):
+        raise ValueError(
+            _OTHER_DATA.format(f"they count {weight:,.10g}, not {fit.counts.weight:,.10g}")
+        )
+    return formulate(dataset, options)
+
+
+class _Estimate(NamedTuple):
+    """A fit in working units. The covariance is that of the contrasts with class 0."""
+
+    problem: Problem
+    point: np.ndarray
+    diagnosis: Diagnosis
+    covariance: np.ndarray
+
+
+def _estimate(fit: Fit, formulation: Formulation) -> _Estimate:
+    problem, point = formulation.problem(0.0, 0.0), formulation.units.from_user(fit.params)
+    if fit.settings.firth:
+        penalised, columns = with_firth(problem, formulation.units.scaling.scale)
+        at, diagnosis = penalised.evaluate(point), Diagnosis(columns if columns.null.size else None)
+    else:
+        at = problem.evaluate(point)
+    trained, rounding = fit.loss * formulation.divisor, float(np.finfo(fit.params.coef.dtype).eps)
+    if not abs(at.value - trained) <= 0.5 * rounding**0.5 * (abs(trained) + problem.lightest):
+        found = f"their loss is {at.value / formulation.divisor:.10g}, not {fit.loss:.10g}"
+        raise ValueError(_OTHER_DATA.format(found))
+    if not fit.settings.firth:
+        diagnosis = diagnose(problem, point, at.value, True) if fit.notes else Diagnosis()
+
+    hessian = contrast_hessian(problem.table.total(hessian_blocks, point), point)
+    if diagnosis.complete:
+        return _Estimate(problem, point, diagnosis, np.zeros_like(hessian))
+    if diagnosis.limit is not None:
+        basis = diagnosis.limit.range
+    else:
+        columns = diagnosis.dependent
+        one_class = (
+            np.eye(point.shape[-1])[:, problem.penalty.free] if columns is None else columns.range
+        )
+        basis = np.kron(np.eye(len(hessian) // point.shape[-1]), one_class)
+    information = basis.T @ hessian @ basis
+    root = basis @ split(information, np.ones(len(information), bool), 1e-300).range
+    mean_weight = problem.class_totals.sum() / problem.table.n_rows
+    if (distance := np.linalg.norm(contrasts_of(at.gradient) @ root) / mean_weight**0.5) > 0.05:
+        raise ValueError(
+            f"no valid standard errors: the fit has not converged, being {distance:.2g} standard "
+            "errors from the optimum; refit with the default solver and the default tol"
+        )
+    return _Estimate(problem, point, diagnosis, root @ root.T)
+
+
+def _statistics(fit: Fit, estimate: _Estimate, independent: bool) -> dict[str, Any]:
+    problem, point, diagnosis, _ = estimate
+    fitted = -float(measure_by_hand(problem.table, point).value)
+    if fit.settings.firth:
+        return {"log_likelihood": fitted}
+    free, n_contrasts = problem.penalty.free, len(fit.classes) - 1
+    if problem.has_offset and free[-1]:
+        only_intercept = problem.penalty._replace(free=np.arange(len(free)) == len(free) - 1)
+        null = -float(optimum(problem._replace(penalty=only_intercept), None, Goal(1e-14))[1])
+    else:
+        null = -float(problem.origin_value())
+    statistics = {
+        "log_likelihood": fitted,
+        "null_log_likelihood": null,
+        "pseudo_r2": 1 - fitted / null,
+    }
+    if diagnosis.complete:
+        return statistics
+    redundant = 0 if diagnosis.dependent is None else diagnosis.dependent.null.shape[1]
+    size = n_contrasts * (int(free.sum()) - redundant)
+    statistics |= {"aic": 2 * (size - fitted), "bic": size * np.log(fit.counts.weight) - 2 * fitted}
+    chi2, df = max(0.0, 2 * (fitted - null)), size - n_contrasts * int(free[-1])
+    test = LikelihoodRatio(chi2, df, float(chdtrc(df, chi2))) if independent and df else None
+    return statistics | {"likelihood_ratio": test}
+
+
+def _terms(formulation: Formulation, free: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The table's terms, and for each the row c with cᵀ · (a class's packed point) its value."""
+    (centre, scale, _), schema = formulation.units
+    rows, d = np.eye(len(free)), len(scale)
+    rows[:d] *= scale[:, None]
+    rows[-1, :d] = -centre * scale
+    order = np.append(len(free) - 1, schema.order)
+    order, names = order[free[order]], [*schema.stored_terms, "intercept"]
+    return [names[position] for position in order], rows[order]
+
+
+def _table(
+    fit: Fit, formulation: Formulation, estimate: _Estimate, covariance: np.ndarray, level: float
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    problem, point, diagnosis, _ = estimate
+    (names, rows), n_contrasts = _terms(formulation, problem.penalty.free), len(fit.classes) - 1
+    contrasts = np.kron(np.eye(n_contrasts), rows)
+    note = np.full(len(contrasts), "separated" if diagnosis.complete else "", object)
+    if diagnosis.limit is not None:
+        note[~diagnosis.limit.determines(contrasts)] = "separated"
+    if diagnosis.dependent is not None:
+        note[np.tile(~diagnosis.dependent.determines(rows), n_contrasts)] = "dependent"
+    contrasts[note != ""] = np.nan
+
+    coef = contrasts @ (point if point.ndim == 1 else point[1:] - point[0]).ravel()
+    covariance = contrasts @ covariance @ contrasts.T
+    se = np.sqrt(abs(covariance.diagonal()))
+    low, high = coef + np.outer([-1, 1], ndtri(0.5 + level / 2) * se)
+    with np.errstate(all="ignore"):
+        columns = {"coef": coef, "se": se, "z": coef / se, "p": 2 * ndtr(-abs(coef / se))}
+        columns |= {"ci_low": low, "ci_high": high, "odds_ratio": np.exp(coef)}
+        columns |= {"odds_ratio_low": np.exp(low), "odds_ratio_high": np.exp(high), "note": note}
+    index = pd.Index(names, name="term")
+    if point.ndim == 2:
+        index = pd.MultiIndex.from_product([items(fit.classes[1:]), index], names=["class", "term"])
+    return pd.DataFrame(columns, index), pd.DataFrame(covariance, index, index)

@@ -1,0 +1,1 @@
+"""Tables that can sum a function over their rows, wherever those rows are kept."""
