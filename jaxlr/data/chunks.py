@@ -51,7 +51,7 @@ def read_chunk(given: Given, missing: Missing, soft: bool, layout: Layout | None
     if offset is not None:
         offset = as_numbers("offset", offset)
         offset = per_row("offset", offset, (n, *(k for k in offset.shape[1:2] if k > 1)))
-    _require_same_order(given, features.index)
+    require_same_order(given, features.index)
 
     name, (gaps, problems) = label_name(given.y), find_gaps(features)
     dropped = []
@@ -81,7 +81,7 @@ def read_chunk(given: Given, missing: Missing, soft: bool, layout: Layout | None
     return chunk._replace(n_imputed=sum(int(kept[rows].sum()) for rows in gaps.values()))
 
 
-def _require_same_order(given: Given, index: Any) -> None:
+def require_same_order(given: Given, index: Any) -> None:
     """Rows pair up by position. The same row labels in another order are surely a mistake."""
     for name, values in zip(Given._fields[1:], given[1:], strict=True):
         if index is None or not is_pandas(values, "Series") or values.index.equals(index):

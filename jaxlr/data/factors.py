@@ -1,6 +1,7 @@
 """Categories as integer codes, and the matching of names, levels and labels."""
 
 import enum
+import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -66,7 +67,7 @@ def in_order(values: Iterable[Any]) -> list[Any]:
 
 def _loosely(value: Any) -> str:
     whole = isinstance(value, float) and value.is_integer() and not isinstance(value, enum.Enum)
-    return str(int(value) if whole else value).strip().casefold()
+    return unicodedata.normalize("NFC", str(int(value) if whole else value)).strip().casefold()
 
 
 def match(wanted: Sequence[Any], known: Sequence[Any]) -> list[int]:

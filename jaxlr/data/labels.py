@@ -101,7 +101,7 @@ def _within_limit(classes: np.ndarray, name: str) -> np.ndarray:
 
 
 def class_indices(
-    labels: Factor, classes: np.ndarray, weight: np.ndarray | None = None
+    labels: Factor, classes: np.ndarray, weight: np.ndarray | None = None, index: Any = None
 ) -> np.ndarray:
     """Each row's position in `classes`. A row of weight 0 may have any label."""
     indices = labels.recoded(match(items(labels.values), items(classes)), missing=UNKNOWN)
@@ -111,7 +111,7 @@ def class_indices(
     if unknown.any():
         found = [labels.values[c] if c >= 0 else None for c in np.unique(labels.codes[unknown])]
         fault = (
-            f"y has the labels {listing(found)}, the first in {place(int(unknown.argmax()))}, "
+            f"y has the labels {listing(found)}, the first in {place(int(unknown.argmax()), index)}, "
             f"but the classes are {listing(classes)}"
         )
         raise DataError([Problem("labels", None, fault, "spell them alike")])

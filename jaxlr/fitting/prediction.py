@@ -37,7 +37,12 @@ def predict_proba(fit: Fit, X: Any, *, offset: Any = None, unseen: Unseen = "err
     did not see its column's mean effect.
     """
     z = predict_logits(fit, X, offset=offset, unseen=unseen)
-    P = np.empty((len(z), len(fit.classes)), fit.params.coef.dtype)
+    return to_probabilities(z, fit.params.coef.dtype)
+
+
+def to_probabilities(z: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """(n, K) probabilities from logits."""
+    P = np.empty((len(z), 2 if z.ndim == 1 else z.shape[1]), dtype)
     for start in range(0, len(z), _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
         if z.ndim == 1:

@@ -1,0 +1,52 @@
+"""`jaxlr evaluate`: a saved model's scores on a labelled file."""
+
+from argparse import Namespace
+
+from jaxlr.cli import pictures, report
+from jaxlr.cli.applying import Application, open_application
+from jaxlr.cli.files import require_safe
+from jaxlr.cli.labelled import Roles
+from jaxlr.data.factors import UNKNOWN, items, match
+from jaxlr.data.files.conversion import Rule
+from jaxlr.data.files.records import find_names
+from jaxlr.fitting.evaluation import find_outcomes, score
+
+
+def run(args: Namespace) -> int:
+    """Runs the command."""
+    require_safe(pictures.existing(args.plots), [args.model, args.file])
+    application = open_application(args)
+    fit, roles = application.fit, _roles(application, args)
+    others = {roles.target: Rule("level", known=items(fit.classes))}
+    if roles.weights:
+        others[roles.weights] = Rule("number")
+    features = application.features(list(others))
+    parts = map(roles.split, application.chunks(features, others))
+    outcomes = (find_outcomes(fit, part, args.unseen) for part in parts)
+    scores = score(outcomes, fit.classes, args.threshold)
+    with pictures.saving(args.plots, scores):
+        title = f"Scores on {scores.outcomes.rows:,} rows of {args.file}"
+        title += f", weighted by {roles.weights}" * bool(roles.weights)
+        title += f", at threshold {args.threshold:g}" * (args.threshold != 0.5)
+        if skipped := scores.outcomes.skipped:
+            title += f"; {skipped:,} more lack a value or a label"
+    data = roles._asdict() | {"threshold": args.threshold}
+    report.show(
+        data | report.scores_data(scores) if args.json else [title, *report.scores_lines(scores)]
+    )
+    return 0
+
+
+def _roles(application: Application, args: Namespace) -> Roles:
+    """As given, or as in training. Failing both, the target is the only column left over."""
+    names, remembered = application.names, application.remembered
+    weights = args.weights or remembered.get("weights")
+    if not args.weights and weights and match([weights], names) == [UNKNOWN]:
+        weights = None
+    weights = weights and find_names([weights], names)[0]
+    if target := args.target or remembered.get("target"):
+        return Roles(find_names([target], names)[0], weights)
+    spare = set(names) - {weights, *application.features([])}
+    if len(spare) != 1:
+        raise ValueError("name the column that holds the true labels with --target")
+    return Roles(spare.pop(), weights)

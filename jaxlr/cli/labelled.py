@@ -1,0 +1,203 @@
+"""A file's labelled rows, checked and ready to train on."""
+
+from argparse import Namespace
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxlr.cli.files import reading_options
+from jaxlr.cli.row_names import row_naming
+from jaxlr.data.arrays import place
+from jaxlr.data.census import Census, require_usable, take_census
+from jaxlr.data.chunks import Given, read_chunk
+from jaxlr.data.examples import IRIS
+from jaxlr.data.factors import UNKNOWN, in_order, items, match
+from jaxlr.data.files.formats import Raw, open_raw
+from jaxlr.data.files.options import Options
+from jaxlr.data.files.reading import chunk_rows, survey
+from jaxlr.data.files.records import column_names, find_names
+from jaxlr.data.files.sources import locate
+from jaxlr.data.labels import as_classes, infer_classes
+from jaxlr.data.schema import Missing
+from jaxlr.errors import DataError, Problem, listing
+
+Parts = Callable[[], Iterable[Given]]
+
+
+class Roles(NamedTuple):
+    """The columns that are not features."""
+
+    target: str
+    weights: str | None
+
+    def split(self, frame: pd.DataFrame) -> Given:
+        """The features, the labels and the weights."""
+        weight = None if self.weights is None else _weights(frame[self.weights])
+        return Given(
+            frame.drop(columns=[name for name in self if name]), frame[self.target], weight
+        )
+
+
+class Labelled(NamedTuple):
+    """`parts()` starts a pass over the rows: one part, or with --stream many."""
+
+    parts: Parts
+    roles: Roles
+    classes: np.ndarray
+    census: Census
+    left_out: dict[str, str]  # Whether each such column "numbers" or "names" the rows.
+    notes: list[str]
+
+
+def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
+    """Reads the file as the options say. Every fault in it is raised at once."""
+    options = reading_options(args)
+    raw = open_raw(locate(args.file or IRIS), options, whole=not stream)
+    names = column_names(raw, options)
+    roles, references = _roles(args, names), _references(args.reference, names)
+    options = _with_columns(options, args, roles, references, raw)
+    table = survey(raw, options, chunk_rows(raw) if stream else None)
+    if any(problem.column in roles for problem in table.problems):
+        raise DataError(table.problems)
+    chosen = {*roles, *find_names([*args.features, *options.categorical], names)}
+    left_out = _row_names(next(table.chunks()), chosen, names[0] if not raw.names[0] else None)
+    parts = _remembered(lambda: map(roles.split, table.chunks(left_out)), stream)
+    census, classes = _checked(parts, args.missing, table.problems, roles.target)
+    levels = _levels(census, references, find_names(options.categorical, names))
+    ordered = _remembered(lambda: (_with_levels(part, levels) for part in parts()), stream)
+    return Labelled(
+        ordered, roles, _positive_last(classes, args.positive), census, left_out, table.notes
+    )
+
+
+def _remembered(parts: Parts, stream: bool) -> Parts:
+    return parts if stream else list(parts()).copy
+
+
+def _roles(args: Namespace, names: list[str]) -> Roles:
+    target = args.target or (None if args.file else "species")
+    if target is None:
+        raise ValueError(f"name the column to predict with --target: one of {listing(names, 30)}")
+    roles = Roles(
+        find_names([target], names)[0], args.weights and find_names([args.weights], names)[0]
+    )
+    named = [roles.weights, *find_names(args.features, names)]
+    if roles.target in named or set(roles) & set(find_names(args.drop, names)):
+        raise ValueError("the target and the weights cannot also be features, or be dropped")
+    return roles
+
+
+def _references(settings: list[str], names: list[str]) -> dict[str, str]:
+    if bad := [setting for setting in settings if "=" not in setting]:
+        raise ValueError(f"--reference takes COLUMN=LEVEL, but was given {listing(bad)}")
+    pairs = (setting.split("=", 1) for setting in settings)
+    return {find_names([column], names)[0]: level for column, level in pairs}
+
+
+def _with_columns(
+    options: Options, args: Namespace, roles: Roles, references: dict[str, str], raw: Raw
+) -> Options:
+    codes = [roles.target] * (column_names(raw, options).index(roles.target) in raw.zero_led)
+    return options._replace(
+        columns=[*args.features, *filter(None, roles)] if args.features else None,
+        drop=args.drop,
+        categorical=[*args.categorical, *references, *codes],
+    )
+
+
+def _row_names(frame: pd.DataFrame, chosen: set[str | None], unnamed: str | None) -> dict[str, str]:
+    """A table's only feature stays, whatever it looks like."""
+    free = {str(name): column for name, column in frame.items() if name not in chosen}
+    found = {name: row_naming(column, name == unnamed) for name, column in free.items()}
+    left_out = {name: how for name, how in found.items() if how}
+    return left_out if len(left_out) < frame.shape[1] - 1 else {}
+
+
+def _weights(column: pd.Series) -> np.ndarray:
+    values = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
+    if (bad := ~np.isfinite(values) | (values < 0)).any():
+        where = place(row := int(bad.argmax()), column.index)
+        fault = f"the weight in {where} of column {column.name!r} is {column.iloc[row]}"
+        raise DataError([Problem("weight", None, fault, "it must be a number, at least 0")])
+    return values
+
+
+def _checked(
+    parts: Parts, missing: Missing, earlier: list[Problem], target: str
+) -> tuple[Census, np.ndarray]:
+    """The census and the classes, unless reading, the features or the labels have a problem."""
+    census, problems = _census(parts(), missing), list(earlier)
+    try:
+        require_usable(census)
+    except DataError as error:
+        problems += _emptiness_named(error.problems, parts)
+    except ValueError:
+        if not problems:
+            raise
+    labels = census.labels
+    try:
+        classes = infer_classes(
+            labels.weights, census.n_rows, labels.declared, f"column {target!r}"
+        )
+    except DataError as error:
+        problems += error.problems
+    if problems:
+        raise DataError(problems)
+    if not census.layout.names:
+        raise ValueError(f"the table has no column but {target!r}; is --separator needed?")
+    whole = [int(c) if isinstance(c, float) and c.is_integer() else c for c in items(classes)]
+    return census, as_classes(whole)
+
+
+def _census(parts: Iterable[Given], missing: Missing) -> Census:
+    counts = (take_census(read_chunk(part, missing, soft=False)) for part in parts)
+    census = next(counts)
+    while not census.problems and (later := next(counts, None)):
+        census = census.merged(later)
+    return census
+
+
+def _emptiness_named(problems: Iterable[Problem], parts: Parts) -> Iterator[Problem]:
+    """Nothing can be imputed in a column with no values, so its remedy is another."""
+    X = next(iter(parts())).X
+    for problem in problems:
+        empty = problem.kind == "missing" and X[problem.column].isna().all()
+        yield problem._replace(kind="empty") if empty else problem
+
+
+def _position(wanted: str, values: list[Any], whose: str) -> int:
+    if (position := match([wanted], values)[0]) == UNKNOWN:
+        raise ValueError(f"{whose} has no {wanted!r}, only {listing(values)}")
+    return position
+
+
+def _levels(
+    census: Census, references: dict[str, str], unordered: list[str]
+) -> dict[str, list[Hashable]]:
+    """The levels of the whole file, each column's reference first."""
+    levels = {}
+    for name, tally in census.levels.items():
+        values = [value for value in tally.rows if value is not None]
+        levels[name] = values if tally.declared and name not in unordered else in_order(values)
+    for name, level in references.items():
+        if name not in levels:
+            raise ValueError(f"--reference names {name!r}, which is not a feature")
+        levels[name].insert(0, levels[name].pop(_position(level, levels[name], f"column {name!r}")))
+    return levels
+
+
+def _with_levels(part: Given, levels: dict[str, list[Hashable]]) -> Given:
+    X = part.X.copy(deep=False)
+    for name, values in levels.items():
+        X[name] = X[name].astype("category").cat.set_categories(values)
+    return part._replace(X=X)
+
+
+def _positive_last(classes: np.ndarray, positive: str | None) -> np.ndarray:
+    if positive is None:
+        return classes
+    if len(classes) != 2:
+        raise ValueError(f"--positive needs two classes, but the target has {listing(classes)}")
+    return classes if _position(positive, items(classes), "the target") else classes[::-1].copy()

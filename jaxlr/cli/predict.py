@@ -1,0 +1,92 @@
+"""`jaxlr predict`: one output row for each input row, in bounded memory."""
+
+import re
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlr.cli import report
+from jaxlr.cli.applying import Application, open_application
+from jaxlr.cli.files import require_safe
+from jaxlr.cli.messages import tell
+from jaxlr.data.factors import items
+from jaxlr.data.files.cells import number
+from jaxlr.data.files.conversion import Rule
+from jaxlr.data.files.records import find_names
+from jaxlr.errors import listing, printable
+from jaxlr.fitting.atomic import replacing
+from jaxlr.fitting.prediction import choose_classes, predict_logits, to_probabilities
+
+_FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def run(args: Namespace) -> int:
+    """Runs the command."""
+    output = None if args.output == "-" else args.output
+    require_safe([output], [args.model, args.file])
+    application, counts = open_application(args), Counter(rows=0, blank=0)
+    frames = _predictions(application, args, counts)
+    with replacing(output) if output else nullcontext(sys.stdout.buffer) as stream:
+        if args.json and not output:
+            _write_json(frames, application.fit.classes, stream)
+        else:
+            _write_csv(frames, stream, to_file=bool(output))
+    if counts["blank"]:
+        tell(f"{counts['blank']:,} of {counts['rows']:,} rows lack values, so have no prediction")
+    if output and args.json:
+        report.show({"output": output, **counts})
+    elif output:
+        tell(f"wrote {counts['rows']:,} rows to {output}")
+    return 0
+
+
+def _predictions(
+    application: Application, args: Namespace, counts: Counter[str]
+) -> Iterator[pd.DataFrame]:
+    fit, carried = application.fit, find_names(args.id, application.names)
+    features, classes = application.features(carried), items(fit.classes)
+    heads = [f"p_{label}" for label in classes]
+    if clashes := {"prediction", *heads}.intersection(carried):
+        raise ValueError(f"--id cannot carry {listing(clashes)}, which the output has already")
+    for frame in application.chunks(features, dict.fromkeys(carried, Rule("verbatim"))):
+        z = predict_logits(fit, frame[features], unseen=args.unseen)
+        chosen = choose_classes(z, args.threshold)
+        result = pd.DataFrame(to_probabilities(z, fit.params.coef.dtype), frame.index, heads)
+        labels = pd.Index(classes, dtype=object, tupleize_cols=False)
+        predicted = pd.Series(pd.Categorical.from_codes(chosen, labels), frame.index)
+        result.insert(0, "prediction", predicted)
+        counts.update(rows=len(z), blank=int((chosen < 0).sum()))
+        yield pd.concat([frame[carried], result], axis=1)
+
+
+def _write_csv(frames: Iterable[pd.DataFrame], stream: IO[bytes], to_file: bool) -> None:
+    def harmless(cell: Any) -> Any:
+        """A quote before text that a spreadsheet would compute. A terminal gets no controls."""
+        if not isinstance(cell, str):
+            return cell
+        if _FORMULA.match(cell) and number(cell.strip(), ".") is None:
+            cell = f"'{cell}"
+        return cell if to_file else _CONTROL.sub(lambda found: printable(found[0]), cell)
+
+    for count, frame in enumerate(frames):
+        texts = {
+            name: c.map(harmless, "ignore") for name, c in frame.items() if c.dtype.kind == "O"
+        }
+        safe = pd.DataFrame({**frame, **texts}).rename(columns=harmless)
+        stream.write(safe.to_csv(header=not count, index=False, lineterminator="\n").encode())
+
+
+def _write_json(frames: Iterable[pd.DataFrame], classes: np.ndarray, stream: IO[bytes]) -> None:
+    before = f'{{"classes": {report.as_json(classes)}, "rows": [\n'
+    for frame in frames:
+        rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+        stream.write((before + ",\n".join(map(report.as_json, rows))).encode())
+        before = ",\n"
+    stream.write(b"\n]}\n")

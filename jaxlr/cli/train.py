@@ -1,0 +1,160 @@
+"""`jaxlr train`: score on held-out rows, refit on all of them, save and report."""
+
+import inspect
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import jaxlr
+from jaxlr.cli import pictures, report
+from jaxlr.cli.files import require_safe
+from jaxlr.cli.labelled import Labelled, Parts, read_labelled
+from jaxlr.cli.messages import as_flags, tell
+from jaxlr.data.chunks import Given
+from jaxlr.data.examples import IRIS
+from jaxlr.data.factors import factorize
+from jaxlr.data.preparation import split_rows
+from jaxlr.errors import ConvergenceWarning, DependenceWarning, GradientWarning
+from jaxlr.fitting.evaluation import Scores, find_outcomes, score
+from jaxlr.fitting.options import Options, checked
+from jaxlr.fitting.result import Fit
+
+_PASSED_ON = (
+    "firth folds class_weight standardize intercept missing epochs batch_size tol gradient seed"
+)
+_USUAL_RATE = 0.1
+
+
+def run(args: Namespace) -> int:
+    """Runs the command."""
+    options = _train_options(args)
+    require_safe([args.model, *pictures.existing(args.plots)], [args.file or IRIS])
+    labelled = read_labelled(args, args.stream)
+    options["classes"], census = labelled.classes, labelled.census
+    held_out = _held_out_scores(labelled, args, options)
+    tell(f"training on all {census.n_rows:,} rows")
+    fit = _fit(labelled.parts, sum(census.labels.weights.values()), args, options)
+    for note in fit.notes:
+        tell(f"warning: {as_flags(note)}")
+    scores = held_out or _scores(fit, labelled.parts)
+    outcome = report.Training(
+        args, labelled, fit, scores, bool(held_out), *_inference(fit, labelled, args)
+    )
+    with pictures.saving(args.plots, scores, fit):
+        if args.model:
+            remembered = labelled.roles._asdict() | {"missing_values": args.missing_values}
+            jaxlr.save(fit, args.model, metadata=remembered)
+    report.show(report.training_data(outcome) if args.json else report.training_lines(outcome))
+    return 0
+
+
+def _train_options(args: Namespace) -> dict[str, Any]:
+    """Keywords for `train`, checked before the file is read. No l2 stands for 1/n."""
+    options = {name: getattr(args, name) for name in _PASSED_ON.split()}
+    options |= {"optimizer": _optimizer(args.optimizer, args.learning_rate), "l1": args.l1 or 0.0}
+    if args.l2 is not None or args.l1 is not None or args.firth:
+        options["l2"] = args.l2 or 0.0
+    if args.stream and (options["optimizer"] or args.missing == "impute"):
+        raise ValueError("--stream works with neither --optimizer nor --missing impute")
+    if args.test_size == 1:
+        raise ValueError("--test-size 1 leaves no rows to train on")
+    checked(Options(**options))
+    return options
+
+
+def _optimizer(name: str | None, rate: float | None) -> Any:
+    if name is None and rate is None:
+        return None
+    if rate is not None and not 0 < rate < np.inf:
+        raise ValueError(f"--learning-rate is {rate}, but must be a number above 0")
+    if name in (None, "sgd"):
+        return jaxlr.sgd(rate or _USUAL_RATE)
+    import optax
+
+    make = getattr(optax, name, None)
+    parameters = inspect.signature(make).parameters if inspect.isfunction(make) else {}
+    if make is None or "learning_rate" not in parameters or name.startswith("scale"):
+        raise ValueError(f"optax has no optimizer {name!r} with a learning rate; try adam or lbfgs")
+    finds_its_own = parameters["learning_rate"].default is None
+    return make(learning_rate=rate or (None if finds_its_own else _USUAL_RATE))
+
+
+def _call(function: Any, parts: Parts, stream: bool, *first: Any, **options: Any) -> Any:
+    """Calls `train` or `summary` on rows in memory or on a stream."""
+    if stream:
+        return function(*first, lambda: (tuple(part) for part in parts()), **options)
+    ((X, y, weight, _),) = parts()
+    return function(*first, X, y, sample_weight=weight, **options)
+
+
+def _fit(parts: Parts, weight: float, args: Namespace, options: dict[str, Any]) -> Fit:
+    with warnings.catch_warnings():
+        for kind in (ConvergenceWarning, DependenceWarning, GradientWarning):
+            warnings.simplefilter("ignore", kind)  # They are in `fit.notes`.
+        fit = _call(jaxlr.train, parts, args.stream, **{"l2": 1 / weight, **options})
+    if fit.status == "diverged":
+        raise ValueError(fit.notes[0].replace(" set standardize=True,", ""))
+    return fit
+
+
+def _scores(fit: Fit, parts: Parts) -> Scores:
+    return score((find_outcomes(fit, part, "average") for part in parts()), fit.classes)
+
+
+def _held_out_scores(labelled: Labelled, args: Namespace, options: dict[str, Any]) -> Scores | None:
+    """None where nothing is, or can be, held out."""
+
+    def side(which: int) -> Parts:
+        return lambda: (pair[which] for pair in _split(labelled.parts, args) if len(pair[which].y))
+
+    if not args.test_size:
+        return None
+    sizes = [(len(a.y), len(b.y), _weight(a)) for a, b in _split(labelled.parts, args)]
+    kept, held, weight = map(sum, zip(*sizes, strict=True))
+    if not held:
+        return None
+    tell(f"training on {kept:,} rows, to score on the other {held:,}")
+    fit = _fit(side(0), weight, args, options)
+    if not fit.converged and fit.notes:
+        tell(f"warning: the fit that is scored ended as {fit.status}")
+    return _scores(fit, side(1))
+
+
+def _weight(part: Given) -> float:
+    return len(part.y) if part.sample_weight is None else part.sample_weight.sum()
+
+
+def _split(parts: Parts, args: Namespace) -> Iterator[tuple[Given, Given]]:
+    """Each part's usable rows, as those to train on and those to score."""
+    for number, part in enumerate(parts()):
+        usable = part.y.notna().to_numpy()
+        if args.missing == "drop":
+            usable = usable & part.X.notna().all(axis=1).to_numpy()
+        if part.sample_weight is not None:
+            usable = usable & (part.sample_weight > 0)
+        rows = np.flatnonzero(usable)
+        strata = factorize(part.y).codes[rows]
+        if len(np.unique(strata)) == len(rows):
+            yield _rows(part, rows), _rows(part, rows[:0])
+            continue
+        size = min(args.test_size, (len(rows) - 1) / len(rows))
+        kept, held = split_rows(strata, size, args.seed + number)
+        yield _rows(part, rows[kept]), _rows(part, rows[held])
+
+
+def _rows(part: Given, rows: np.ndarray) -> Given:
+    weight = None if part.sample_weight is None else part.sample_weight[rows]
+    return Given(part.X.iloc[rows], part.y.iloc[rows], weight)
+
+
+def _inference(fit: Fit, labelled: Labelled, args: Namespace) -> tuple[Any, str | None]:
+    """An unpenalised fit's summary, or else why it has none."""
+    if fit.settings.l2 or fit.settings.l1 or fit.cv:
+        return None, None
+    try:
+        return _call(jaxlr.summary, labelled.parts, args.stream, fit, cov=args.cov), None
+    except ValueError as error:
+        return None, str(error)

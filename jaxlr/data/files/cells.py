@@ -1,0 +1,89 @@
+"""What the text of one cell can mean."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+
+import numpy as np
+
+_MARKERS = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "--", "."}
+_TRUTHS = {"true": True, "false": False}
+
+
+def _number_pattern(decimal: str, thousands: str = "") -> re.Pattern[str]:
+    grouped = rf"|[1-9]\d{{0,2}}(?:[{thousands}'’ \xa0\u202f]\d{{3}})+" if thousands else ""
+    return re.compile(
+        rf"[-+−]?(?:(?:\d+{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+    )
+
+
+_PATTERNS = {
+    None: _number_pattern("."),
+    ".": _number_pattern(".", ","),
+    ",": _number_pattern(",", "."),
+}
+_POINT = str.maketrans("−", "-", ",'’ \xa0\u202f")
+_COMMA = str.maketrans("−,", "-.", ".'’ \xa0\u202f")
+
+
+def tidy(text: str) -> str:
+    """Without padding, and with each accent stored one way."""
+    return unicodedata.normalize("NFC", text.replace("\0", "").strip())
+
+
+def number(text: str, decimal: str | None = None) -> float | None:
+    """The number that `text` spells, if any. Thousands are understood once `decimal` is known.
+
+    >>> number("1.234,5", ","), number("1,234", "."), number("1,234")
+    (1234.5, 1234.0, None)
+    """
+    if not _PATTERNS[decimal].fullmatch(text):
+        return None
+    return float(text.translate(_COMMA if decimal == "," else _POINT))
+
+
+def truth(text: str) -> bool | None:
+    """True or false, in any case."""
+    return _TRUTHS.get(text.lower())
+
+
+def is_marker(text: str) -> bool:
+    """Whether this is a usual way to write a missing value. Among words it may be a real one."""
+    return text.lower() in _MARKERS
+
+
+def is_entry(text: str) -> bool:
+    """Whether this is neither blank nor a marker."""
+    return bool(text) and not is_marker(text)
+
+
+def is_number(text: str) -> bool:
+    """Whether this is a number with either decimal mark."""
+    return bool(_PATTERNS["."].fullmatch(text) or _PATTERNS[","].fullmatch(text))
+
+
+def mostly_numbers(texts: Collection[str]) -> bool:
+    """Whether more than half of the entries are numbers."""
+    entries = list(filter(is_entry, texts))
+    return sum(map(is_number, entries)) > len(entries) / 2
+
+
+def proves(text: str, decimal: str) -> bool:
+    """Whether `text` is a number with this decimal mark and with no other.
+
+    >>> proves("12,5", ","), proves("12,500", ",")
+    (True, False)
+    """
+    other = "," if decimal == "." else "."
+    return bool(_PATTERNS[decimal].fullmatch(text)) and not _PATTERNS[other].fullmatch(text)
+
+
+def has_leading_zero(text: str) -> bool:
+    """Whether this is a code such as 007, which would change if it were read as a number."""
+    return text.startswith("0") and text[1:2].isdigit()
+
+
+def as_whole(numbers: np.ndarray) -> np.ndarray:
+    """Floats as integers, if they all are that."""
+    whole = (abs(numbers) < 2**53).all() and (numbers % 1 == 0).all()
+    return numbers.astype(np.int64) if whole else numbers

@@ -1,0 +1,57 @@
+"""Counts of what a column holds, which add up over chunks."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlr.data.files.cells import has_leading_zero, number
+from jaxlr.data.files.options import Options
+from jaxlr.data.files.records import Records
+
+_MOST_WORDS = 100_000  # Keeps the profile of an identifier small in a long stream.
+
+
+class Profile(NamedTuple):
+    """How many cells are numbers, and how often and where first each other text occurs."""
+
+    numbers: int
+    words: Counter[str]
+    lines: dict[str, int]
+    unit: str = "line"
+    spelled: bool = False  # Whether the spelling of its numbers matters, as in 007.
+
+    def merged(self, later: "Profile") -> "Profile":
+        """The profile of both sets of rows."""
+        if len(self.words) > _MOST_WORDS:
+            return self
+        return self._replace(
+            numbers=self.numbers + later.numbers,
+            words=self.words + later.words,
+            lines=later.lines | self.lines,
+            spelled=self.spelled or later.spelled,
+        )
+
+    def where(self, word: str) -> str:
+        """A word and its first place, for a message."""
+        return f"{word!r} in {self.unit} {self.lines[word]}"
+
+
+def take_profile(records: Records, name: str, decimal: str | None, options: Options) -> Profile:
+    """Profiles one column of one chunk, looking at each distinct text once."""
+    index, unit = records.frame.index, str(records.frame.index.name)
+    if name not in records.texts:
+        return Profile(int(records.frame[name].count()), Counter(), {}, unit)
+    codes, values, _ = records.texts[name]
+    counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:].tolist()
+    # Codes are handed out in order of appearance, so their running maximum finds the first rows.
+    firsts = index[np.maximum.accumulate(codes).searchsorted(np.arange(len(values)))].tolist()
+    numbers, words, lines, spelled = 0, Counter[str](), {}, False
+    for value, count, line in zip(values, counts, firsts, strict=True):
+        if value in options.missing_values:
+            continue
+        if isinstance(value, str) and number(value, decimal) is None:
+            words[value], lines[value] = count, line
+        else:
+            numbers, spelled = numbers + count, spelled or has_leading_zero(str(value))
+    return Profile(numbers, words, lines, unit, spelled)

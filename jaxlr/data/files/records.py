@@ -1,0 +1,197 @@
+"""Raw chunks as records: the wanted columns under their names, and only rows that hold data."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxlr.data.arrays import place
+from jaxlr.data.factors import MISSING, UNKNOWN, Factor, match
+from jaxlr.data.files.cells import as_whole, tidy
+from jaxlr.data.files.formats import Raw, too_long
+from jaxlr.data.files.options import Options, refusal
+from jaxlr.errors import DataError, Problem, listing
+
+_TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|average|mean", re.IGNORECASE)
+_SUMMED_COLUMNS = 12  # Enough to recognise a row of totals, however wide the table.
+
+
+class Selection(NamedTuple):
+    """The file's column names, the positions of the wanted ones, and their roles."""
+
+    names: list[str]
+    wanted: list[int]
+    categorical: set[str]
+    verbatim: set[str]
+
+    def without(self, names: Collection[str]) -> "Selection":
+        """The selection less these columns."""
+        return self._replace(wanted=[j for j in self.wanted if self.names[j] not in names])
+
+
+class Records(NamedTuple):
+    """`texts` has tidy codes for the columns of `frame` that are not yet numbers."""
+
+    frame: pd.DataFrame
+    texts: dict[str, Factor]
+
+    def without(self, names: Collection[str]) -> "Records":
+        """The records less these columns."""
+        return self._replace(frame=self.frame.drop(columns=list(names))) if names else self
+
+
+def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The table's own spelling of each wanted name."""
+    distinct = list(dict.fromkeys(names))
+    positions = match(wanted, distinct)
+    absent = [name for name, at in zip(wanted, positions, strict=True) if at == UNKNOWN]
+    if absent:
+        fault = f"there is no column {listing(absent)}"
+        remedy = f"the table has {listing(names, 30)}"
+        raise DataError([Problem("absent", absent[0], fault, remedy)])
+    return [distinct[at] for at in positions]
+
+
+def column_names(raw: Raw, options: Options) -> list[str]:
+    """A name for every column."""
+    if options.names is None:
+        return [name or f"column{j + 1}" for j, name in enumerate(raw.names)]
+    if len(options.names) != len(raw.names):
+        fault = f"{len(options.names)} names were given for {len(raw.names)} columns"
+        raise refusal("names", fault, "give one for each")
+    return list(options.names)
+
+
+def select(raw: Raw, options: Options) -> Selection:
+    """Resolves the options that name columns."""
+    names = column_names(raw, options)
+    kept = set(names if options.columns is None else find_names(options.columns, names))
+    kept -= set(find_names(options.drop, names))
+    if repeated := [name for name, count in Counter(names).items() if count > 1 and name in kept]:
+        raise DataError(_repeated(name, names) for name in repeated)
+    categorical, verbatim = (
+        kept.intersection(find_names(given, names))
+        for given in (options.categorical, options.verbatim)
+    )
+    return Selection(names, [j for j, n in enumerate(names) if n in kept], categorical, verbatim)
+
+
+def _repeated(name: str, names: list[str]) -> Problem:
+    places = " and ".join(str(j + 1) for j, other in enumerate(names) if other == name)
+    apart = [f"{n}.{k}" if (k := names[:j].count(n)) else n for j, n in enumerate(names)]
+    fault = f"the header names columns {places} alike, {name!r}"
+    return Problem("repeated", name, fault, f"rename them, or pass names={apart!r}")
+
+
+def read_records(
+    raw: Raw, selection: Selection, options: Options, rows: int | None
+) -> Iterator[Records]:
+    """One pass over the file. A chunk is held back until it is known not to end in totals."""
+    spelled = selection.categorical | selection.verbatim
+    as_text = [j for j, name in enumerate(selection.names) if name in spelled]
+    unnamed = [] if rows or options.names else [j for j in selection.wanted if not raw.names[j]]
+    held, sums = None, Counter[str]()
+    for frame in raw.chunks(rows, as_text):
+        if raw.markers is not None:
+            frame = _data_rows(frame, len(raw.names), options.skip_lines, len(frame) == rows)
+        if not len(frame):
+            continue
+        if held is not None:
+            yield held
+        empty = {j for j in unnamed if _blank(frame.iloc[:, j]).all()}
+        held = _records(frame, selection, [j for j in selection.wanted if j not in empty])
+        for name, column in held.frame.iloc[:, :_SUMMED_COLUMNS].items():
+            if column.dtype.kind in "if":
+                sums[str(name)] += column.sum()
+    if held is None:
+        raise refusal("empty", "the table has no rows below its header", "check the export")
+    if raw.markers is not None:
+        _refuse_totals(held, sums)
+    yield held
+
+
+def _blank(column: pd.Series) -> np.ndarray:
+    blank = column.isna()
+    if column.dtype.kind == "O":
+        blank |= column.astype(str).str.strip() == ""
+    return blank.to_numpy()
+
+
+def _data_rows(frame: pd.DataFrame, width: int, skip: Sequence[int], full: bool) -> pd.DataFrame:
+    """Without skipped and empty rows. With one column, a gap among the rows is a missing value."""
+    empty = np.arange(len(frame))
+    for j in np.argsort([dtype.kind == "O" for dtype in frame.dtypes], kind="stable"):
+        column = frame.iloc[:, j]
+        empty = empty[_blank(column if len(empty) == len(frame) else column.iloc[empty])]
+        if not len(empty):
+            break
+    if width == 1:
+        empty = (
+            empty[:0] if full else empty[empty - np.arange(len(empty)) == len(frame) - len(empty)]
+        )
+    if len(empty) or skip:
+        frame = frame.drop(frame.index[empty].union(frame.index.intersection(list(skip))))
+    for _, spare in frame.iloc[:, width:].items():
+        if not (blank := _blank(spare)).all():
+            raise too_long(frame.index[int(blank.argmin())])
+    return frame.apply(_whole_again) if len(empty) else frame
+
+
+def _whole_again(column: pd.Series) -> pd.Series:
+    """The gaps of empty rows made floats of integers."""
+    return (
+        pd.Series(as_whole(column.to_numpy()), column.index) if column.dtype.kind == "f" else column
+    )
+
+
+def _records(frame: pd.DataFrame, selection: Selection, wanted: list[int]) -> Records:
+    leading = wanted == list(range(len(wanted)))
+    frame = frame.iloc[:, slice(len(wanted)) if leading else wanted]
+    frame.columns = pd.Index([selection.names[j] for j in wanted])
+    texts = {
+        name: as_factor(frame[name])
+        for name, dtype in zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
+        if dtype.kind == "O" and name not in selection.verbatim and _holds_text(frame[name])
+    }
+    return Records(frame, texts)
+
+
+def _holds_text(column: pd.Series) -> bool:
+    """Parquet's dates, decimals, lists and categories are objects too, and stay as they are."""
+    kind = pd.api.types.infer_dtype(column)
+    plain = kind in ("string", "boolean", "integer") or kind.startswith("mixed-integer")
+    return plain or (kind == "mixed" and all(map(np.isscalar, column.dropna())))
+
+
+def as_factor(column: pd.Series) -> Factor:
+    """Codes for tidy text. Numbers that the parser has already read stay numbers."""
+    codes, uniques = pd.factorize(column)
+    cells = [tidy(str(cell)) if isinstance(cell, str | bool) else cell for cell in uniques.tolist()]
+    distinct = {cell: i for i, cell in enumerate(dict.fromkeys(c for c in cells if c != ""))}
+    if len(distinct) < len(cells):
+        codes = Factor(codes, np.empty(0)).recoded([distinct.get(cell, MISSING) for cell in cells])
+    return Factor(codes, np.fromiter(distinct, object))
+
+
+def _refuse_totals(last: Records, sums: Counter[str]) -> None:
+    frame, where = last.frame, place(-1, last.frame.index)
+    remedy = f"delete it, or pass skip_lines=[{frame.index[-1]}]"
+    for name, (codes, values, _) in last.texts.items():
+        label = str(values[codes[-1]]) if codes[-1] >= 0 else ""
+        if _TOTAL.fullmatch(label.rstrip(":")) and (codes == codes[-1]).sum() == 1 < len(codes):
+            fault = f"{where} looks like a row of totals, with {label!r} in column {name!r}"
+            raise refusal("totals", fault, remedy)
+    ends = {name: end for name in sums if name not in last.texts and (end := frame[name].iloc[-1])}
+    ends = {name: end for name, end in ends.items() if not pd.isna(end)}
+    summed = [
+        name
+        for name, end in ends.items()
+        if np.isclose(2 * end, sums[name], rtol=1e-6, atol=0)
+        and np.count_nonzero(frame[name].fillna(0)) > 8
+    ]
+    if len(summed) > len(ends) / 2:
+        fault = f"{where} looks like a row of totals: in column {summed[0]!r} it sums the others"
+        raise refusal("totals", fault, remedy)

@@ -1,0 +1,107 @@
+"""Holding rows out, and scaling columns."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxlr.data.arrays import as_numbers, is_pandas, is_sparse
+from jaxlr.data.labels import read_labels
+
+
+def split(
+    X: Any, y: Any, *, test_size: float = 0.2, stratify: bool = True, seed: int = 0
+) -> tuple[Any, Any, Any, Any]:
+    """X_train, X_test, y_train, y_test: shuffled rows, of the types that were given.
+
+    `test_size` is a share of the rows, rounded up, or a whole number of them. With `stratify`,
+    each class is held out in proportion, but never its last row.
+
+    >>> X_train, X_test, y_train, y_test = split(np.eye(10), np.arange(10) % 2)
+    >>> X_train.shape, sorted(y_test.tolist())
+    ((8, 10), [0, 1])
+    """
+    X, y = (values if hasattr(values, "shape") else _as_array(values) for values in (X, y))
+    if y.shape[0] != X.shape[0]:
+        raise ValueError(f"y has {y.shape[0]} rows, but X has {X.shape[0]}")
+    strata = read_labels(y, X.shape[0]).codes if stratify else np.zeros(X.shape[0], int)
+    train, test = split_rows(strata, test_size, seed)
+    return _rows(X, train), _rows(X, test), _rows(y, train), _rows(y, test)
+
+
+def split_rows(strata: np.ndarray, test_size: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the training and test rows, given an integer code for each row's stratum."""
+    n = len(strata)
+    n_test = math.ceil(round(test_size * n, 9)) if 0 < test_size < 1 else test_size
+    if not 0 < n_test < n or n_test % 1 or (test_size == 1 and isinstance(test_size, float)):
+        raise ValueError(f"test_size is {test_size}, but must leave some of {n} rows on each side")
+    order = np.random.default_rng(seed).permutation(n)
+    _, codes, sizes = np.unique(strata[order], return_inverse=True, return_counts=True)
+    if not (quotas := _quotas(sizes, int(n_test))).any():
+        raise ValueError("every label occurs once, so none can be held out; pass stratify=False")
+    ranks = np.empty(n, int)
+    ranks[np.argsort(codes, kind="stable")] = np.arange(n) - np.repeat(
+        sizes.cumsum() - sizes, sizes
+    )
+    held = ranks < quotas[codes]
+    return order[~held], order[held]
+
+
+def _quotas(sizes: np.ndarray, total: int) -> np.ndarray:
+    """Shares out `total` by largest remainders, leaving each stratum a row."""
+    exact = sizes * total / sizes.sum()
+    quotas = np.minimum(exact.astype(int), sizes - 1)
+    while (short := total - quotas.sum()) and len(room := np.flatnonzero(quotas < sizes - 1)):
+        quotas[room[np.argsort((quotas - exact)[room], kind="stable")[:short]]] += 1
+    return quotas
+
+
+def _as_array(values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    return np.array(values, object) if array.dtype.kind == "U" else array
+
+
+def _rows(values: Any, index: np.ndarray) -> Any:
+    if hasattr(values, "iloc"):
+        return values.iloc[index]
+    return values.tocsr()[index] if is_sparse(values) else values[index]
+
+
+def standardize(X: Any, *, like: Any = None, ddof: int = 0) -> Any:
+    """(X − mean) / deviation for each numeric column, by the statistics of `like`, or else its own.
+
+    A constant column is only centred, and missing values stay missing. A DataFrame keeps its other
+    columns as they are. `ddof=1` takes the sample deviation.
+
+    >>> standardize(np.array([[5.0]]), like=np.array([[1.0], [3.0]]))
+    array([[3.]])
+    """
+    like = X if like is None else like
+    if is_sparse(X) or is_sparse(like):
+        raise TypeError("centring would make sparse X dense; use train(..., standardize=True)")
+    if not is_pandas(X, "DataFrame"):
+        scaled = _scaled(as_numbers("X", X), as_numbers("like", like), ddof)
+        return type(X)(scaled, X.index, name=X.name) if is_pandas(X, "Series") else scaled
+    names = [name for name, dtype in X.dtypes.items() if dtype.kind in "iuf"]
+    if is_pandas(like, "DataFrame"):
+        if absent := [name for name in names if name not in like]:
+            raise ValueError(f"like lacks the columns {absent}")
+        like = like[names].to_numpy(np.float64, na_value=np.nan)
+    result = X.copy()
+    values = X[names].to_numpy(np.float64, na_value=np.nan)
+    result[names] = _scaled(values, as_numbers("like", like), ddof)
+    return result
+
+
+def _scaled(values: np.ndarray, like: np.ndarray, ddof: int) -> np.ndarray:
+    if values.shape[1:] != like.shape[1:]:
+        raise ValueError(f"X has shape {values.shape}, but like has {like.shape}")
+    like = like.astype(np.float64, copy=False)
+    unfit = np.isinf(like).any(0) | ((~np.isnan(like)).sum(0) <= ddof)
+    if unfit.any():
+        raise ValueError(f"column {unfit.argmax()} has an infinity, or too few values to scale by")
+    low = np.nanmin(like, 0)
+    constant = low == np.nanmax(like, 0)  # Rounding can give such a column a deviation above 0.
+    mean = np.where(constant, low, np.nanmean(like, 0))
+    deviation = np.where(constant, 1, np.nanstd(like, 0, ddof=ddof))
+    return ((values - mean) / deviation).astype(values.dtype if values.dtype.kind == "f" else float)

@@ -1,0 +1,110 @@
+"""Plots of a `Fit`: its training, its coefficients and its choice of penalty."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from jaxlr.fitting.result import CrossValidation, Fit
+from jaxlr.plot import style
+
+_UNITS = "log-odds per unit"
+
+
+def cost_curve(fit: Fit, *, every: int | None = None, ax: Axes | None = None) -> Axes:
+    """The objective during training, with a dot each `every` epochs, and any validation loss."""
+    ax, costs = style.canvas(ax), np.append(fit.history.loss, fit.loss)
+    dots = "o" if every or len(costs) <= 30 else ""
+    lines = ax.plot(costs, color=style.colour(0), marker=dots, markevery=every, markersize=4)
+    if (held := fit.history.validation_loss) is not None:
+        lines += ax.plot(np.arange(len(held)) + 1, held, "--", color=style.colour(1))
+        style.legend(ax, lines, ["training objective", "validation log-loss"])
+    if costs.min() > 0 and costs.max() > 20 * costs.min():
+        ax.set_yscale("log")
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    return style.describe(ax, "Cost", "epochs done", f"objective ({fit.settings.reduction})")
+
+
+def _largest(sizes: np.ndarray, most: int) -> tuple[np.ndarray, str]:
+    """The positions of the largest, in order of size, and a title's words for the cut."""
+    cut = f", the largest {most} of {len(sizes):,}" if len(sizes) > most else ""
+    return np.argsort(-sizes, kind="stable")[:most], cut
+
+
+def coefficients(fit: Fit, *, most: int = 30, ax: Axes | None = None) -> Axes:
+    """The `most` largest coefficients, in the user's units and with levels against their
+    reference: bars for two classes, and a heat map for more."""
+    names, values = (part[int(fit.settings.intercept) :] for part in fit.contrasts())
+    values = np.asarray(values)
+    if not len(names):
+        raise ValueError("this fit has no coefficients but its intercept")
+    shown, cut = _largest(abs(values).reshape(len(names), -1).max(1), most)
+    labels = [style.short(names[j]) for j in shown]
+    width, height = 0.07 * max(map(len, labels)), 2.2 + 0.24 * len(shown)
+    if values.ndim == 1:
+        ax = style.canvas(ax, 5.5 + width, height)
+        colours = [style.colour(int(value > 0)) for value in values[shown]]
+        ax.bar_label(
+            ax.barh(range(len(shown)), values[shown], color=colours), fmt="%.3g", padding=2, size=8
+        )
+        ax.axvline(0, color="black", linewidth=0.8)
+        ax.use_sticky_edges = False
+        ax.margins(x=0.15)
+        ax.set_ylim(len(shown) - 0.4, -0.6)
+        across = f"{_UNITS}, for {style.short(fit.classes[1])}"
+    else:
+        tall = 0.05 * max(len(style.short(name)) for name in fit.classes)
+        ax = style.canvas(ax, min(4.5 + 0.24 * len(fit.classes), 16) + width, height + tall)
+        limit, across = abs(values).max() or 1, "class"
+        image = ax.imshow(values[shown], cmap="PuOr_r", vmin=-limit, vmax=limit, aspect="auto")
+        ax.figure.colorbar(image, ax=ax, label=_UNITS)
+        style.name_ticks(ax.xaxis, fit.classes)
+    style.name_ticks(ax.yaxis, labels)
+    return style.describe(ax, f"Coefficients{cut}", across, "term")
+
+
+def _search(fit: Fit) -> CrossValidation:
+    if fit.cv is None:
+        raise ValueError('this fit has no penalty search; train with l2="cv" or l1="cv"')
+    return fit.cv
+
+
+def _penalty_axis(ax: Axes, cv: CrossValidation) -> tuple[object, str]:
+    """Marks the chosen penalty on a logarithmic axis that has room for a penalty of 0."""
+    if (cv.grid > 0).all():
+        ax.set_xscale("log")
+    else:
+        ax.set_xscale("symlog", linthresh=cv.grid[cv.grid > 0].min(initial=1.0))
+    return ax.axvline(cv.best, **style.GUIDE), f"chosen: {cv.best:.3g}"
+
+
+def cv_curve(fit: Fit, *, ax: Axes | None = None) -> Axes:
+    """The held-out log-loss of each penalty, with its standard error over the folds."""
+    cv, ax = _search(fit), style.canvas(ax)
+    handles: list[object] = [*ax.plot(cv.grid, cv.loss, "o-", color=style.colour(0), markersize=4)]
+    labels = ["held-out log-loss"]
+    if (folds := cv.fold_loss.shape[1]) > 1:
+        error = np.nanstd(cv.fold_loss, axis=1, ddof=1) / np.sqrt(folds)
+        band = (cv.loss - error, cv.loss + error)
+        handles.append(ax.fill_between(cv.grid, *band, color=style.colour(0), alpha=0.2))
+        labels.append("± 1 standard error")
+    line, chosen = _penalty_axis(ax, cv)
+    style.legend(ax, [*handles, line], [*labels, chosen])
+    return style.describe(ax, "Cross-validation", f"{cv.penalty} penalty", "log-loss")
+
+
+def penalty_path(fit: Fit, *, most: int = 12, ax: Axes | None = None) -> Axes:
+    """The `most` largest coefficients as the penalty changes. With more than two classes, each
+    line is the norm of a term's coefficients."""
+    cv = _search(fit)
+    binary = cv.path.coef.ndim == 2
+    path = cv.path.coef if binary else np.linalg.norm(cv.path.coef, axis=2)
+    shown, cut = _largest(abs(path).max(0), most)
+    labels = [style.short(fit.features[j]) for j in shown]
+    ax = style.canvas(ax, 6 + style.legend_width([*labels, "chosen: 0.000123"]))
+    lines = [
+        ax.plot(cv.grid, path[:, j], color=style.colour(i), linestyle=style.dash(i))[0]
+        for i, j in enumerate(shown)
+    ]
+    line, chosen = _penalty_axis(ax, cv)
+    style.legend(ax, [*lines, line], [*labels, chosen], beside=True)
+    height = _UNITS if binary else f"norm over the classes, {_UNITS}"
+    return style.describe(ax, f"Penalty path{cut}", f"{cv.penalty} penalty", height)
