@@ -3,13 +3,19 @@
 Each explanation returns a sentence if it accounts for the whole error, and otherwise None.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from jaxlr.check.comparison import Comparison
-from jaxlr.check.matrices import gradient, logits, matrices, penalty_gradient, probabilities
+from jaxlr.check.matrices import (
+    Matrices,
+    gradient,
+    logits,
+    matrices,
+    penalty_gradient,
+    probabilities,
+)
 from jaxlr.check.tolerance import tolerance
 from jaxlr.model.params import Array
 
@@ -25,9 +31,9 @@ def _close(c: Comparison, candidate: Array, factor: float = 1.0) -> Array:
 
 
 def _is(c: Comparison, candidate: Array, factor: float = 1.0) -> bool:
-    """Whether the answer is this candidate, and the candidate is itself measurably wrong."""
+    """Whether the answer is this candidate, and the candidate is itself far from the truth."""
     return bool(
-        _close(c, candidate, factor).all() and (abs(candidate - c.expected) > c.bound).any()
+        _close(c, candidate, factor).all() and (abs(candidate - c.expected) > 16 * c.bound).any()
     )
 
 
@@ -106,6 +112,8 @@ def _penalty(c: Comparison) -> str | None:
 
 
 def _constant_factor(c: Comparison) -> str | None:
+    if len(c.case.X) == 1 and _clipping(c):  # With one row, a lost tail looks like a factor.
+        return None
     penalty = penalty_gradient(c.matrices)
     for kept in (0, penalty):
         k = _factor(c, c.got - kept, c.expected - kept)
@@ -114,41 +122,57 @@ def _constant_factor(c: Comparison) -> str | None:
     return None
 
 
-def _omission(c: Comparison) -> str | None:
-    m, n = c.matrices, len(c.case.X)
-    variants: dict[str, dict[str, Any]] = {
-        "missing intercept: the logits leave it out": {
-            "theta": np.concatenate([m.theta[:-1], np.zeros_like(m.theta[-1:])])
-        },
-        "the offset is ignored": {"offset": 0},
-        "the last row is left out": {"weight": m.weight * (np.arange(n) < n - 1)[:, None]},
-        "the labels are shifted by one class, or swapped": {"Y": np.roll(m.Y, 1, 1)},
-    }
-    if "sample_weight" in c.case.options:
-        unweighted = matrices(c.case.with_options(sample_weight=np.ones(n)))
-        variants["sample_weight is ignored"] = unweighted._asdict()
-    fits = (text for text, change in variants.items() if _is(c, gradient(m._replace(**change))))
-    return next(fits, None)
+def _variants(c: Comparison) -> Iterator[tuple[str, Matrices]]:
+    """Other problems, whose gradient the function may be computing."""
+    case, m = c.case, c.matrices
+    blind = np.concatenate([m.theta[:-1], np.zeros_like(m.theta[-1:])])
+    yield "missing intercept: the logits leave it out", m._replace(theta=blind)
+    yield "the offset is ignored", m._replace(offset=0)
+    yield "sample_weight is ignored", matrices(case.with_options(sample_weight=np.ones(len(m.A))))
+    yield "the labels are shifted by one class, or swapped", m._replace(Y=np.roll(m.Y, 1, 1))
+    all_but_last = np.arange(len(m.A)) < len(m.A) - 1
+    weight = m.weight * all_but_last[:, None]
+    for kept in (weight, weight / weight.sum()):
+        yield "the last row is left out", m._replace(weight=kept)
+    Z = logits(m)
+    on_top = Z.max(1, keepdims=True) == Z
+    for losers in (on_top.cumsum(1) > 1, on_top[:, ::-1].cumsum(1)[:, ::-1] > 1):
+        one_sided = m._replace(offset=np.where(on_top & losers, -np.inf, m.offset))
+        yield "a kink at ties: max or abs gives one side the whole derivative", one_sided
 
 
-def _lost_tails(c: Comparison) -> str | None:
-    m, error = c.matrices, abs(c.got - c.expected)
-    if c.strict and (error <= tolerance(m, c.case.X.dtype, strict=False).bound).all():
+def _other_problem(c: Comparison) -> str | None:
+    return next((cause for cause, variant in _variants(c) if _is(c, gradient(variant))), None)
+
+
+def _within(c: Comparison, dtype: type) -> bool:
+    """Whether plain P − Y, computed in `dtype`, could be this far off."""
+    loose = tolerance(c.matrices, np.dtype(dtype), strict=False).bound
+    return bool((abs(c.got - c.expected) <= loose).all())
+
+
+def _cancellation(c: Comparison) -> str | None:
+    if c.strict and _within(c, c.case.X.dtype):
         return (
             "lost tails: P − Y cancels where P is near 1; take the label's residual as minus the "
             "sum of the other probabilities"
         )
+    return None
+
+
+def _clipping(c: Comparison) -> str | None:
+    m = c.matrices
     saturated = probabilities(m).min(1, keepdims=True) < _LARGEST_CLIP
-    clipping = _LARGEST_CLIP * m.Y.shape[1] * abs(m.A).T @ (m.weight * saturated)
-    if (error.T <= c.bound.T + clipping[:, 0]).all():
+    reach = _LARGEST_CLIP * m.Y.shape[1] * abs(m.A).T @ (m.weight * saturated)
+    if (c.bound.T + reach[:, 0] >= abs(c.got - c.expected).T).all():
         return "lost tails: probabilities near 0 or 1 seem clipped or rounded"
     return None
 
 
 def _single_precision(c: Comparison) -> str | None:
-    if c.case.X.dtype == np.float32 or not c.got.any() or (c.got != np.float32(c.got)).any():
+    if c.case.X.dtype == np.float32 or not c.got.any() or (c.got != c.got.astype(np.float32)).any():
         return None
-    if (abs(c.got - c.expected) <= tolerance(c.matrices, np.dtype("f4"), strict=False).bound).all():
+    if _within(c, np.float32):
         return "float32 arithmetic on float64 input; keep the dtype, or check with float32 input"
     return None
 
@@ -165,12 +189,13 @@ _EXPLANATIONS: tuple[Explanation, ...] = (
     _single_precision,
     _sign,
     _factor_of_n,
+    _cancellation,
     _intercept,
     _transpose,
     _penalty,
     _constant_factor,
-    _lost_tails,
-    _omission,
+    _clipping,
+    _other_problem,
     _one_part,
 )
 

@@ -58,9 +58,10 @@ class _Line(NamedTuple):
 
     @property
     def fails(self) -> bool:
-        values, errors = self.found.rivals
-        has_support = (abs(values - self.claimed) <= errors).any()
-        return self.excess > 1 and not self.found.is_kink and not has_support
+        """Larger steps may vouch for the claim: small ones miss any term that is rounded away."""
+        near = min(abs(self.claimed - self.found.value) / 4, abs(self.claimed) / 20)
+        agrees = abs(self.found.coarser - self.claimed) < near
+        return self.excess > 1 and not self.found.is_kink and not (agrees[1:] & agrees[:-1]).any()
 
     @property
     def resolution(self) -> float:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from jaxlr.check.results import COARSEST_RESOLUTION
 from jaxlr.model.params import Array
 
 _RATIO = 2.3  # Between steps. With powers of two, rounding errors would line up and hide.
@@ -30,7 +31,7 @@ class Slope(NamedTuple):
     scale: float  # The size of the slopes near x, which unlike `value` is not 0 at a minimum.
     step: float
     is_kink: bool
-    rivals: tuple[Array, Array]  # Values and errors at other steps that contradict `value`.
+    coarser: Array  # The estimates at larger steps.
 
 
 def sample(along: Callable[[float], float], centre: float, reach: float, eps: float) -> Samples:
@@ -70,18 +71,20 @@ def slope(samples: Samples, eps: float) -> Slope:
     # In units of f, what a smaller step failed to explain is noise that a larger one has as well.
     unexplained = np.maximum(_spread(central), _spread(jump) / 4) * steps
     unexplained = np.nan_to_num(unexplained + noise[3:-1], nan=np.inf, posinf=np.inf)
+    unexplained[-_WINDOW:] = unexplained[-_WINDOW:].max()  # One sample of noise may be a lucky one.
     errors = _SAFETY * np.maximum.accumulate(unexplained[::-1])[::-1] / steps
     # A smaller step overrules a larger one, which may have jumped over a narrow feature.
     clash = abs(values[:, None] - values) - errors
-    best = int(np.argmin(np.fmax(errors, np.nanmax(np.triu(clash), axis=1))))
-    rival = clash[best] > errors[best]
+    best = int(np.argmin(np.fmax(errors, np.fmax.reduce(np.triu(clash), axis=1))))
+    secants = (np.maximum(abs(ahead), abs(behind)) / h)[1:-3]
+    nearby = (errors <= COARSEST_RESOLUTION * secants) & (clash[best] <= errors[best])
     return Slope(
         value=float(values[best]),
         error=float(errors[best]),
-        scale=float(max(abs(ahead[best + 1]), abs(behind[best + 1])) / h[best + 1]),
+        scale=float(np.max(secants, where=nearby, initial=secants[best])),
         step=float(h[best]),
         is_kink=bool(abs(jumps[best]) > 4 * errors[best]),
-        rivals=(values[rival], errors[rival]),
+        coarser=values[:best],
     )
 
 

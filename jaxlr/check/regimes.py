@@ -4,7 +4,7 @@ A regime hardens an ordinary case to a `severity` between 0 (mild) and 1 (extrem
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -161,10 +161,10 @@ def generate(
     rng: Generator,
     severity: float,
     extras: Iterable[str] = (),
-    shape: Shape = Shape(),  # noqa: B008
+    shape: tuple[int, ...] = (),
 ) -> Case:
     """A random case in one regime."""
-    n, d, K = shape._replace(**dict(REGIMES[regime].sizes))
+    n, d, K = Shape(*shape)._replace(**dict(REGIMES[regime].sizes))
     classes = (K,) if model == "softmax" else ()
     params = unstack(rng.normal(size=(d + 1, *classes)) / np.sqrt(d))
     case = Case(params, rng.normal(size=(n, d)), rng.integers(K if classes else 2, size=n), {})
@@ -173,7 +173,7 @@ def generate(
     return case.astype(dtype)
 
 
-def chosen(name: str, given: object, known: Sequence[str], may_be_empty: bool = False) -> list[str]:
+def chosen(name: str, given: Any, known: Sequence[str], may_be_empty: bool = False) -> list[str]:
     """One name or several as a list, checked against the `known` ones. Dtypes count as names."""
     values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     names = [value if isinstance(value, str) else np.dtype(value).name for value in values]

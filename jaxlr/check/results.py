@@ -125,7 +125,7 @@ class AuditResult(Result):
             yield f"not tested: {', '.join(self.untested)}"
         if self.failures:
             if self.regimes["ordinary"]:
-                yield f"The formula holds on ordinary input, but not in: {', '.join(self.failures)}."
+                yield f"right on ordinary input; wrong only in: {', '.join(self.failures)}"
             yield "first failure:"
             yield from (
                 indent(line, "  ") for line in next(iter(self.failures.values()))._details()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxlr.check.case import Case
-from jaxlr.check.regimes import DTYPES, EXTRAS, MODELS, REGIMES, Shape, chosen, generate
+from jaxlr.check.regimes import DTYPES, EXTRAS, MODELS, REGIMES, chosen, generate
 
 try:
     from hypothesis import strategies as st
@@ -41,29 +41,22 @@ def cases(
     pairs = [(name, model) for name in regimes for model in models if model in REGIMES[name].models]
     if not pairs:
         raise ValueError(f"the regimes {regimes} need the softmax model; add it to `models`")
+    dtypes = chosen("dtypes", dtypes, DTYPES)
+    extras = chosen("extras", extras, list(EXTRAS), may_be_empty=True)
+    reductions = chosen("reductions", reductions, ("mean", "sum"))
     any_shape = st.tuples(st.integers(1, 40), st.integers(1, 6), st.integers(2, 6))
-    return st.builds(
-        partial(_build, extras=chosen("extras", extras, list(EXTRAS), may_be_empty=True)),
-        pair=st.sampled_from(pairs),
-        dtype=st.sampled_from(chosen("dtypes", dtypes, DTYPES)),
-        reduction=st.sampled_from(chosen("reductions", reductions, ("mean", "sum"))),
-        shape=any_shape if shapes is None else st.sampled_from(list(shapes)),
-        severity=st.integers(0, 20).map(lambda level: level / 20),
-        seed=st.integers(0, 2**32 - 1),
-    )
+    sizes = any_shape if shapes is None else st.sampled_from(list(shapes))
 
+    @st.composite
+    def hard_case(draw: st.DrawFn) -> Case:
+        (regime, model), dtype = draw(st.sampled_from(pairs)), draw(st.sampled_from(dtypes))
+        rng = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
+        severity = draw(st.integers(0, 20)) / 20
+        case = generate(regime, model, dtype, rng, severity, extras, draw(sizes))
+        reduction = draw(st.sampled_from(reductions))
+        return case if reduction == "mean" else case.with_options(reduction=reduction)
 
-def _build(
-    pair: tuple[str, str],
-    dtype: str,
-    reduction: str,
-    shape: tuple[int, int, int],
-    severity: float,
-    seed: int,
-    extras: list[str],
-) -> Case:
-    case = generate(*pair, dtype, np.random.default_rng(seed), severity, extras, Shape(*shape))
-    return case if reduction == "mean" else case.with_options(reduction=reduction)
+    return hard_case()
 
 
 ordinary = partial(cases, "ordinary")

@@ -36,7 +36,7 @@ class Subject(NamedTuple):
 
     def gradient(self, case: Case) -> Array:
         """The function's answer, stacked. Raises `Unusable` if there is none."""
-        arguments = self.textbook.arguments(case) if self.textbook else case.arguments
+        arguments: Any = self.textbook.arguments(case) if self.textbook else case.arguments
         options = {name: value for name, value in case.options.items() if name in self.takes}
         with precision_scope(case.X.dtype):
             own_arguments, options = jax.tree.map(self._handed_over, (arguments, options))

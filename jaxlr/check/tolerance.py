@@ -27,7 +27,8 @@ class Tolerance(NamedTuple):
 def tolerance(m: Matrices, dtype: DTypeLike, strict: bool) -> Tolerance:
     """The rounding bound of a gradient computed in `dtype`, itself computed in float64."""
     params = unstack(m.theta)
-    counts = n, d, K = len(m.A), *params.coef.shape
+    n, (d, K) = len(m.A), params.coef.shape
+    counts = (n, d, K)
     rows, features, classes = counts if n > _LARGE else map(_round_up, counts, _PADDED)
     batch = Batch(
         X=Dense(_pad(m.A[:, :-1], rows, features)),

@@ -117,7 +117,8 @@ def manual_hessian(params: Params, X: Array, y: Array, **loss_options: Any) -> A
     The shape is (d + 1, d + 1) for sigmoid and (d + 1, K, d + 1, K) for softmax.
     """
     params, batch, l2 = prepare(params, X, y, **loss_options)
-    ridge = pack(Params(ridge_gradient(jnp.ones_like(params.coef), l2), 0 * params.intercept))
+    on_coef = ridge_gradient(jnp.ones_like(params.coef), l2)
+    ridge = pack(Params(on_coef, jnp.zeros_like(params.intercept)))
     hessian = assemble(pair_grams(params, batch), ridge.ndim == 2) + jnp.diag(ridge.ravel())
     return hessian.reshape(*ridge.shape, *ridge.shape).T
 
