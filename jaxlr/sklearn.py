@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 import jaxlr
+from jaxlr.data.arrays import per_row
 from jaxlr.extras import require
 from jaxlr.fitting.prediction import predict_logits
 
@@ -55,8 +56,10 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         X, y = validate_data(self, X, y, **_INPUT)
         check_classification_targets(y)
         self.classes_, indices = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError(f"y has only one class, {self.classes_[0]!r}, but needs at least two")
+        if sample_weight is not None:
+            sample_weight = per_row("sample_weight", sample_weight, y.shape, lowest=0)
+        if np.count_nonzero(np.bincount(indices, sample_weight)) == 1:
+            raise ValueError("y has only one class that carries weight, but needs at least two")
         self.fit_ = jaxlr.train(
             X,
             indices,

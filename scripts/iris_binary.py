@@ -23,7 +23,10 @@ def two_species():
 
 def save_plots(fit, peer, training, test, folder):
     folder.mkdir(parents=True, exist_ok=True)
-    plot.cost_curve(fit).figure.savefig(folder / "binary_cost.png", dpi=150)
+    cost = plot.cost_curve(fit)
+    cost.set_xscale("symlog", linthresh=1)  # The first update does nearly all the work.
+    cost.set_xlim(left=-0.1)
+    cost.figure.savefig(folder / "binary_cost.png", dpi=150)
     figure, axes = pyplot.subplots(1, 2, figsize=(11, 4.8), layout="constrained")
     predictors = {"jaxlr, no penalty": fit, "scikit-learn, C = 1": peer}
     for ax, (title, predictor) in zip(axes, predictors.items(), strict=True):

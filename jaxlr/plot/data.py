@@ -36,7 +36,7 @@ def violins(X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     truth, width = _indices(y, features.n_rows, classes), 0.85 / len(classes)
     labels, handles = list(map(style.short, classes)), []
     inches = np.clip(0.35 * len(names) * len(classes), 5.5, 24) + style.legend_width(labels)
-    ax = style.canvas(ax, inches)
+    ax = style.canvas(ax, inches, 4.4 + 0.05 * max(len(style.short(name)) for name in names))
     for k in range(len(classes)):
         look: Any = {"facecolor": style.colour(k), "hatch": _HATCHES[k // len(style.COLOURS) % 4]}
         handles.append(Patch(alpha=0.7, **look))
@@ -84,7 +84,8 @@ def decision_regions(
     truth = np.concatenate([_indices(v, n, classes) for v, n in labelled])
     regions = _indices(predicted, len(grid), classes).reshape(across.shape)
 
-    ax, handles, labels = style.canvas(ax), [], list(map(style.short, classes))
+    handles, labels = [], list(map(style.short, classes))
+    ax = style.canvas(ax, 5.6 + style.legend_width(labels))
     for k in range(len(classes)):
         ax.contourf(across, up, regions == k, [0.5, 1.5], colors=style.colour(k), alpha=0.2)
         look: Any = {"color": style.colour(k), "marker": style.marker(k), "edgecolors": "white"}

@@ -1,9 +1,12 @@
 """Plots of a `Fit`: its training, its coefficients and its choice of penalty."""
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.axes import Axes
 
 from jaxlr.fitting.result import CrossValidation, Fit
+from jaxlr.model.params import Params
 from jaxlr.plot import style
 
 _UNITS = "log-odds per unit"
@@ -29,13 +32,18 @@ def _largest(sizes: np.ndarray, most: int) -> tuple[np.ndarray, str]:
     return np.argsort(-sizes, kind="stable")[:most], cut
 
 
+def _slopes(fit: Fit) -> tuple[tuple[str, ...], np.ndarray]:
+    """The contrasts, less the intercept."""
+    (names, values), first = fit.contrasts(), int(fit.settings.intercept)
+    if len(names) == first:
+        raise ValueError("this fit has no coefficients but its intercept")
+    return names[first:], values[first:]
+
+
 def coefficients(fit: Fit, *, most: int = 30, ax: Axes | None = None) -> Axes:
     """The `most` largest coefficients, in the user's units and with levels against their
     reference: bars for two classes, and a heat map for more."""
-    names, values = (part[int(fit.settings.intercept) :] for part in fit.contrasts())
-    values = np.asarray(values)
-    if not len(names):
-        raise ValueError("this fit has no coefficients but its intercept")
+    names, values = _slopes(fit)
     shown, cut = _largest(abs(values).reshape(len(names), -1).max(1), most)
     labels = [style.short(names[j]) for j in shown]
     width, height = 0.07 * max(map(len, labels)), 2.2 + 0.24 * len(shown)
@@ -95,10 +103,12 @@ def penalty_path(fit: Fit, *, most: int = 12, ax: Axes | None = None) -> Axes:
     """The `most` largest coefficients as the penalty changes. With more than two classes, each
     line is the norm of a term's coefficients."""
     cv = _search(fit)
-    binary = cv.path.coef.ndim == 2
-    path = cv.path.coef if binary else np.linalg.norm(cv.path.coef, axis=2)
+    names, binary = _slopes(fit)[0], len(fit.classes) == 2
+    fits = (replace(fit, params=Params(*point)) for point in zip(*cv.path, strict=True))
+    path = np.stack([_slopes(each)[1] for each in fits])
+    path = path if binary else np.linalg.norm(path, axis=2)
     shown, cut = _largest(abs(path).max(0), most)
-    labels = [style.short(fit.features[j]) for j in shown]
+    labels = [style.short(names[j]) for j in shown]
     ax = style.canvas(ax, 6 + style.legend_width([*labels, "chosen: 0.000123"]))
     lines = [
         ax.plot(cv.grid, path[:, j], color=style.colour(i), linestyle=style.dash(i))[0]

@@ -26,10 +26,8 @@ def confusion(scores: Scores, *, ax: Axes | None = None) -> Axes:
     ax = style.canvas(ax, side + 1.2, side)
     totals = counts.sum(1, keepdims=True)
     shares = counts / np.where(totals > 0, totals, 1)
-    image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    ax.figure.colorbar(
-        image, cax=ax.inset_axes((1.03, 0, 0.035, 1)), label="share of the true class"
-    )
+    image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label="share of the true class")
     if K <= _MOST_WRITTEN:
         for (i, j), count in np.ndenumerate(counts):
             if count or K <= 10:

@@ -76,7 +76,7 @@ def _sheet_as_csv(source: Source, sheet: str | None) -> Source:
         ):
             names = book.sheet_names
             if found := sheet is None or sheet in names:
-                cells = book.parse(sheet or 0, header=None, dtype=object, na_filter=False)
+                cells = pd.read_excel(book, sheet or 0, header=None, dtype=object, na_filter=False)
     except Exception as error:  # A damaged workbook can fail anywhere in zip or XML parsing.
         fault = f"{source.name} is not a readable workbook ({error})"
         raise refusal("damaged", fault, "save it again") from error
@@ -116,9 +116,7 @@ def _delimited(source: Source, options: Options, unit: str) -> Raw:
     def chunks(rows: int | None, as_text: Collection[int]) -> Iterator[pd.DataFrame]:
         dtype = dict.fromkeys({*as_text, *codes}, str) or None
         # Told a column's markers, the parser reads its numbers itself, which is far faster.
-        told = {
-            j: m.difference(options.keep_levels) for j, m in markers.items() if j not in as_text
-        }
+        told = {j: found for j, found in markers.items() if j not in as_text}
         blanks = {j: ["", *told.get(j, ())] for j in positions} if told else [""]
         with open_text(source, encoding) as text:
             for _ in range(head.header_line):

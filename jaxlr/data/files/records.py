@@ -137,11 +137,11 @@ def _data_rows(frame: pd.DataFrame, width: int, skip: Sequence[int], full: bool)
     for _, spare in frame.iloc[:, width:].items():
         if not (blank := _blank(spare)).all():
             raise too_long(frame.index[int(blank.argmin())])
-    return frame.apply(_whole_again) if len(empty) else frame
+    return frame.apply(_whole_again) if len(empty) or skip else frame
 
 
 def _whole_again(column: pd.Series) -> pd.Series:
-    """The gaps of empty rows made floats of integers."""
+    """Gaps in the rows that were left out made floats of integers."""
     return (
         pd.Series(as_whole(column.to_numpy()), column.index) if column.dtype.kind == "f" else column
     )

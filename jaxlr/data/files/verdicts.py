@@ -32,8 +32,7 @@ def judge(
 
     A marker among words, such as "NA", is a real level unless the file's numbers use it too.
     """
-    numeric = {name for name, profile in profiles.items() if _is_numeric(profile, options)}
-    numeric -= {name for name in categorical if name in profiles and profiles[name].spelled}
+    numeric = {n for n, p in profiles.items() if _is_numeric(p, n in categorical, options)}
     used = seen.union(*(profiles[name].words for name in numeric if name not in categorical))
     verdicts = Verdicts({}, [], [])
     for name, profile in profiles.items():
@@ -59,8 +58,10 @@ def _entries(profile: Profile, options: Options) -> dict[str, int]:
     return {w: count for w, count in words if not is_marker(w) or w in options.keep_levels}
 
 
-def _is_numeric(profile: Profile, options: Options) -> bool:
-    return not _entries(profile, options) and (profile.numbers > 0 or not profile.words)
+def _is_numeric(profile: Profile, categorical: bool, options: Options) -> bool:
+    if categorical and (profile.spelled or _entries(profile, options)):
+        return False
+    return all(map(is_marker, profile.words)) if profile.numbers else not profile.words
 
 
 def _doubt_numbers(
@@ -132,7 +133,8 @@ def _marker_notes(name: str, profile: Profile, rule: Rule, options: Options) -> 
     kept = [word for word in markers if rule.kind == "level" and word not in rule.respelled]
     lost = [word for word in markers if word not in kept]
     as_level = f"is a level; pass missing_values={kept!r} if it means missing"
-    as_missing = f"means missing; pass keep_levels={lost!r} if it is a real level"
+    column = f" and categorical={[name]!r}" * (rule.kind != "level")
+    as_missing = f"means missing; pass keep_levels={lost!r}{column} if it is a real level"
     return [
         f"in column {name!r}, {listing(words)} {meaning}"
         for words, meaning in ((kept, as_level), (lost, as_missing))

@@ -1,0 +1,130 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxlr
+from jaxlr.data.files import reading
+
+
+@pytest.fixture
+def fit(jaxlr_, people):
+    """Saves the model as m."""
+    options = "--test-size 0 --missing drop --missing-values -999"
+    assert jaxlr_(f"train people.csv --target sick --model m {options}").status == 0
+    return jaxlr.load("m")
+
+
+def test_predictions_are_the_librarys_in_any_chunks(jaxlr_, people, fit, monkeypatch):
+    monkeypatch.setattr(reading, "CHUNK_CELLS", 70)
+    people[["town", "age"]].rename(columns=str.upper).to_csv("new.csv", index=False, sep=";")
+    table = jaxlr_("predict m new.csv --threshold 0.3").table
+    assert list(table) == ["prediction", "p_no", "p_yes"]
+    assert table["prediction"].tolist() == jaxlr.predict(fit, people, threshold=0.3).tolist()
+    P = table.iloc[:, 1:].astype(float)
+    np.testing.assert_allclose(P, jaxlr.predict_proba(fit, people), rtol=1e-14)
+
+
+def test_every_row_comes_out_with_its_id_as_written(jaxlr_, fit):
+    Path("new.csv").write_text("id,age,town\n007,90,rye\nNA,-999,NA\n1.50,,\n4,1,NA\n")
+    table = jaxlr_("predict m new.csv --id id").table
+    assert table["id"].tolist() == ["007", "NA", "1.50", "4"]
+    assert table["prediction"].tolist() == ["yes", "", "", "no"]
+    rows = jaxlr_("predict m new.csv --json").json["rows"]
+    assert [row["prediction"] for row in rows] == ["yes", None, None, "no"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("age,town\n1,Ayr\n2,Ely\n", "'Ely' (first in line 3)"),
+        ("age,town\n1,Ayr\nold,Ayr\n", "'old' in line 3"),
+        ("age,city\n1,Ayr\n", "no column 'town'"),
+    ],
+)
+def test_a_late_failure_leaves_the_earlier_output(jaxlr_, fit, monkeypatch, content, message):
+    monkeypatch.setattr(reading, "CHUNK_CELLS", 1)
+    Path("new.csv").write_text(content)
+    Path("out.csv").write_text("earlier")
+    run = jaxlr_("predict m new.csv --output out.csv")
+    assert run.status == 1 and message in run.err
+    assert Path("out.csv").read_text() == "earlier"
+
+
+def test_an_unseen_level_can_be_averaged(jaxlr_, fit):
+    Path("new.csv").write_text("age,town\n40,Ayr\n40,Ely\n40,Rye\n")
+    assert jaxlr_("predict m new.csv --unseen average").table["p_yes"].is_monotonic_increasing
+
+
+@pytest.mark.parametrize("output", ["m", "people.csv", "link"])
+def test_an_output_never_replaces_an_input(jaxlr_, fit, output):
+    os.symlink("people.csv", "link")
+    assert "also an input" in jaxlr_("predict m people.csv --output", output).err
+
+
+@pytest.mark.parametrize(
+    ("labels", "written"),
+    [
+        (["=1+1", "@a"], ["'=1+1", "'@a"]),
+        (["-1", "+1"], ["-1", "1"]),
+        (["01", "02"], ["01", "02"]),
+        (["0.0", "1.0"], ["0", "1"]),
+        (["FALSE", "TRUE"], ["False", "True"]),
+        (["\x1b[31ma", "b"], ["\\x1b[31ma", "b"]),
+    ],
+)
+def test_labels_stay_what_they_are_and_do_no_harm(jaxlr_, labels, written):
+    rows = {"=id": ["-x", "-2"] * 4, "x": [0, 1] * 4, "y": labels * 4}
+    pd.DataFrame(rows).to_csv("t.csv", index=False)
+    trained = jaxlr_("train t.csv --target y --features x --model m")
+    predicted = jaxlr_("predict m t.csv --id =id")
+    assert predicted.table.iloc[:2, :2].to_dict("list") == {
+        "'=id": ["'-x", "-2"],
+        "prediction": written,
+    }
+    assert "\x1b" not in trained.out + trained.err + predicted.out
+    assert jaxlr_("evaluate m t.csv --json").json["scores"]["accuracy"] == 1
+
+
+def test_evaluate_gives_the_librarys_scores(jaxlr_, people, fit, monkeypatch):
+    monkeypatch.setattr(reading, "CHUNK_CELLS", 700)
+    people.assign(w=people["age"]).to_csv("t.csv", index=False)
+    report = jaxlr_("evaluate m t.csv --threshold 0.3 --weights w --json").json
+    scores = jaxlr.evaluate(fit, people, people["sick"], threshold=0.3, sample_weight=people["age"])
+    assert report["scores"] == pytest.approx(scores.by_name() | {"rows": 200, "skipped": 0})
+    shares = people.groupby("sick")["age"].sum() / people["age"].sum()
+    assert report["baseline"]["accuracy"] == pytest.approx(shares.max())
+
+
+def test_a_model_saved_from_python_works_too(jaxlr_, people):
+    fit = jaxlr.train(people[["age", "town"]], people["sick"])
+    jaxlr.save(fit, "m")
+    accuracy = (jaxlr.predict(fit, people) == people["sick"]).mean()
+    assert jaxlr_("evaluate m people.csv --json").json["scores"]["accuracy"] == accuracy
+
+
+def python(*arguments, cache):
+    settings = {"PYTHONPATH": str(Path(jaxlr.__file__).parents[1]), "XDG_CACHE_HOME": str(cache)}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen([sys.executable, *arguments], env=os.environ | settings, **pipes)
+
+
+def test_help_imports_neither_jax_nor_pandas(tmp_path):
+    out, imports = python(
+        "-Ximporttime", "-m", "jaxlr", "train", "--help", cache=tmp_path
+    ).communicate()
+    modules = {line.split("|")[-1].strip() for line in imports.decode().splitlines()}
+    assert b"--target" in out and "argparse" in modules and not {"jax", "pandas"} & modules
+
+
+def test_a_closed_pipe_ends_quietly(fit, tmp_path):
+    with python("-m", "jaxlr", "predict", "m", "-", cache=tmp_path) as process:
+        process.stdin.write(b"age,town\n" + b"40,Ayr\n" * 20_000)
+        process.stdin.close()
+        assert process.stdout.readline() == b"prediction,p_no,p_yes\n"
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)

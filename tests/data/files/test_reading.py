@@ -1,0 +1,273 @@
+import bz2
+import gzip
+import io
+import lzma
+import sys
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxlr import DataError
+from jaxlr.data import read_chunks, read_table
+
+TRUTH = pd.DataFrame(
+    {
+        "town": ["São Paulo", "Zürich", "Ayr, UK"] * 8,
+        "height": np.arange(24) * 0.25 + 1.5,
+        "mass": np.arange(24) * 75 + 400,
+        "label": ["no", "yes"] * 12,
+    }
+)
+CLEAN = TRUTH.to_csv(index=False, lineterminator="\n")
+LINES = CLEAN.splitlines()
+GERMAN = TRUTH.to_csv(index=False, sep=";", decimal=",")
+
+
+def plain(table):
+    texts = [name for name in table if table[name].dtype.kind == "O"]
+    return table.astype(dict.fromkeys(texts, object)).reset_index(drop=True)
+
+
+def read(content, **options):
+    data = content if isinstance(content, bytes) else content.encode()
+    return read_table(io.BytesIO(data), **options)
+
+
+def with_line(number, text):
+    return "\n".join([*LINES[: number - 1], text, *LINES[number - 1 :]])
+
+
+SAVED = {
+    "clean": CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "tabs": TRUTH.to_csv(index=False, sep="\t"),
+    "pipes": TRUTH.to_csv(index=False, sep="|"),
+    "semicolons": TRUTH.to_csv(index=False, sep=";"),
+    "decimal commas": GERMAN,
+    "thousands points": GERMAN.replace(";1000;", ";1.000;").replace(";1075;", ";1.075;"),
+    "thousands commas": CLEAN.replace(",1075,", ',"1,075",'),
+    "quoted": TRUTH.to_csv(index=False, quoting=1),
+    "spaces": TRUTH.to_csv(index=False, sep="|", quoting=2).replace("|", ", "),
+    "padded": TRUTH.to_csv(index=False, sep=";").replace(";", " ; "),
+    "empty rows": with_line(5, "\n,,,\n  ") + "\n\n,,,\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators below the header": LINES[0] + "\n" + ",\n".join(LINES[1:]),
+    "title": "Survey, 2024\n\n" + CLEAN,
+    "padded title": "Survey,,,\n,,,\n" + CLEAN,
+    "group names": ",body,body,\n" + CLEAN,
+    "separator line": "sep=;\n" + GERMAN,
+    "loose accent": CLEAN.replace("ü", "u\u0308", 1),
+    **{code: CLEAN.encode(code) for code in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")},
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(form):
+    pd.testing.assert_frame_equal(plain(read(SAVED[form])), plain(TRUTH))
+
+
+def zipped(data):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("table.csv", data)
+    return buffer.getvalue()
+
+
+WRITERS = {
+    "csv.gz": lambda path: path.write_bytes(gzip.compress(CLEAN.encode())),
+    "csv.bz2": lambda path: path.write_bytes(bz2.compress(CLEAN.encode())),
+    "csv.xz": lambda path: path.write_bytes(lzma.compress(CLEAN.encode())),
+    "csv.zip": lambda path: path.write_bytes(zipped(CLEAN)),
+    "PARQUET": lambda path: TRUTH.set_axis(np.arange(24) ** 2).to_parquet(path),
+    "xlsx": lambda path: TRUTH.to_excel(path, index=False, startrow=2),
+}
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_every_format_gives_the_same_table_and_says_when_it_is_cut_short(tmp_path, suffix):
+    WRITERS[suffix](path := tmp_path / f"table.{suffix}")
+    pd.testing.assert_frame_equal(plain(read_table(path)), plain(TRUTH))
+    chunks = pd.concat(map(plain, read_chunks(path, rows=5)()))
+    pd.testing.assert_frame_equal(plain(chunks), plain(TRUTH))
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(DataError, match=path.name):
+        read_table(path)
+
+
+def test_compressed_standard_input(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode()))))
+    pd.testing.assert_frame_equal(plain(read_table("-")), plain(TRUTH))
+
+
+def test_the_encoding_is_found_far_down_the_file():
+    table = read(("x,town\n" + "1,Ayr\n" * 50_000 + "2,Zürich\n").encode("cp1252"))
+    assert table["town"].iloc[-1] == "Zürich"
+
+
+def test_the_index_is_the_line_in_the_file():
+    assert read("Title\n\nx,y\n1,a\n\n2,b\n").index.tolist() == [4, 6]
+
+
+DOUBTFUL = {
+    "units row": (with_line(2, ",m,kg,"), "'height'.*'m' in line 2", {"skip_lines": [2]}),
+    "totals": (with_line(26, "Total,105,30300,"), "line 26.*'town'", {"skip_lines": [26]}),
+    "bare totals": (with_line(26, ",105,30300,"), "line 26.*'height'", {"skip_lines": [26]}),
+    "footer": (with_line(26, "Source: a survey"), "line 26.*'town'", {"skip_lines": [26]}),
+    "second header": (with_line(9, LINES[0]), "'mass' in line 9", {"skip_lines": [9]}),
+    "case": (CLEAN.replace("yes", "Yes", 1), "'label'.*'Yes' in line 3", {"case": "merge"}),
+    "repeated name": (CLEAN.replace("mass", "height"), "2 and 3.*'height'", {"names": list(TRUTH)}),
+    "no header": ("\n".join(LINES[1:]), "line 1", {"header": 0, "names": list(TRUTH)}),
+}
+
+
+@pytest.mark.parametrize("form", DOUBTFUL)
+def test_a_doubt_names_its_place_and_the_option_that_settles_it(form):
+    content, place, options = DOUBTFUL[form]
+    with pytest.raises(DataError, match=f"(?s){place}.*{next(iter(options))}="):
+        read(content)
+    pd.testing.assert_frame_equal(plain(read(content, **options)), plain(TRUTH))
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["0", "1"] * 10 + ["yes"], "'yes' in line 22.*missing_values="),
+        (["1.5", "#DIV/0!", "2.5"], "'#DIV/0!' in line 3"),
+        (["1 kg", "2 kg", "3 kg"] * 4, "unit.*'1 kg' in line 2.*categorical="),
+        (["$1", "$2.50", "$3"] * 4, "unit.*line 2"),
+        (['"1,250"', '"3,500"', "950"], "'1,250' in line 2.*decimal="),
+    ],
+)
+def test_numbers_never_turn_silently_into_categories(cells, message):
+    content = "x,y\n" + "".join(f"{cell},a\n" for cell in cells)
+    with pytest.raises(DataError, match=message):
+        read(content)
+    assert read(content, categorical="x")["x"].dtype == "category"
+
+
+def test_a_point_that_may_mark_thousands_is_not_guessed():
+    content = "x;y\n950;a\n1.250;b\n"
+    with pytest.raises(DataError, match=r"'x', line 3.*decimal="):
+        read(content)
+    assert [read(content, decimal=mark)["x"].iloc[1] for mark in ",."] == [1250, 1.25]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("x,y\n", "no rows"),
+        (CLEAN + "Ayr, UK,1,2,no\n", "line 26 has more cells"),
+        (CLEAN * 3 + "a,1,2,no,3,4,5\n", "line 76 has more cells"),
+        (CLEAN + '"Ayr,1,2,no\n', "quote that opens in line 26"),
+        (bytes(range(256)) * 9, "text"),
+    ],
+)
+def test_a_broken_file_says_how(content, message):
+    with pytest.raises(DataError, match=message):
+        read(content)
+
+
+def test_na_and_none_are_levels_unless_the_numbers_use_them_too():
+    table = read("x,region,pet\n1,NA,None\n2,EU,cat\n,EU,cat\n")
+    assert table.iloc[0].tolist() == [1, "NA", "None"]
+    table = read("x,sex\nNA,NA\n" + "1,male\n2,female\n" * 9)
+    assert table.iloc[0].isna().all()
+    assert table["x"].dtype == float
+
+
+def test_na_that_could_be_either_is_not_guessed():
+    content = "x,country\nNA,DE\n1,NA\n" + "1,FR\n2,DE\n" * 9
+    with pytest.raises(DataError, match=r"'country' holds 'NA' in line 3.*keep_levels="):
+        read(content)
+    assert read(content, keep_levels="NA")["country"].iloc[1] == "NA"
+    assert read(content, missing_values="NA")["country"].isna().sum() == 1
+
+
+def test_markers_may_be_numbers_or_words():
+    table = read("x,z,y\n-999.0,1,a\n1,lost,lost\n2,3,a\n", missing_values=[-999, "lost"])
+    assert table.isna().to_numpy().tolist() == [[1, 0, 0], [0, 1, 1], [0, 0, 0]]
+
+
+def test_declared_categories_keep_their_zeros_and_sort_as_numbers():
+    table = read("zip,rank\n01234,10\n1234,9\n01234,\n", categorical=["ZIP", "rank"])
+    assert table["zip"].cat.categories.tolist() == ["01234", "1234"]
+    assert list(map(str, table["rank"].cat.categories)) == ["9", "10"]
+
+
+def test_truths_survive_gaps():
+    table = read("a,b,y\nTRUE,true,x\nFALSE,,x\nTRUE,False,x\n")
+    assert (table["a"].dtype, table["b"].tolist()) == (bool, [True, pd.NA, False])
+
+
+def test_a_gap_in_a_single_column_is_a_row():
+    assert read('x\n1\n""\n3\n\n')["x"].isna().tolist() == [False, True, False]
+
+
+def test_numbered_columns_are_a_header():
+    assert list(read("0,1,2\n5.5,1,0\n6.5,2,1\n")) == ["0", "1", "2"]
+
+
+def test_identifiers_stay_text_so_that_training_refuses_them():
+    table = read("name,group\n" + "".join(f"person {chr(65 + i)},g\n" for i in range(26)))
+    assert [dtype == "category" for dtype in table.dtypes] == [False, True]
+
+
+def test_a_late_chunk_is_read_by_what_the_whole_file_shows(tmp_path):
+    (path := tmp_path / "t.csv").write_text("x,note\n" + "1,\n" * 9 + "NA,a\n2,b\n")
+    chunks = list(read_chunks(path, rows=4)())
+    assert [chunk["x"].dtype.kind for chunk in chunks] == ["i", "i", "f"]
+    assert all(chunk["note"].dtype.kind == "O" for chunk in chunks)
+    path.write_text("x,y\n" + "1,a\n" * 9 + "oops,a\n")
+    with pytest.raises(DataError, match="'oops' in line 11"):
+        read_chunks(path, rows=4)
+
+
+def test_parquet_keeps_its_declared_types(tmp_path):
+    size = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
+    pd.DataFrame({"zip": ["01", "02"], "size": size}).to_parquet(path := tmp_path / "t.parquet")
+    table = read_table(path)
+    assert table["zip"].tolist() == ["01", "02"]
+    assert table["size"].cat.categories.tolist() == ["low", "high"]
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    (path := tmp_path / "t.xlsx").touch()
+    with pytest.raises(ImportError, match="extra 'files'; run: pip install openpyxl"):
+        read_table(path)
+
+
+WORDS = st.text('abéß,;" ', min_size=1, max_size=5).map(lambda text: f"w{text}w")
+
+
+@given(
+    st.lists(st.tuples(st.floats(-1e300, 1e300), st.integers(-(2**62), 2**62), WORDS), min_size=4),
+    st.sampled_from([",", ";", "\t"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_what_is_written_is_read_back(rows, separator, end, encoding):
+    truth = pd.DataFrame([(0.5, 1, "w"), *rows], columns=["real", "whole", "word"])
+    table = read(truth.to_csv(index=False, sep=separator, lineterminator=end).encode(encoding))
+    pd.testing.assert_frame_equal(plain(table), plain(truth), rtol=1e-15, atol=0)
+
+
+@given(st.one_of(st.binary(), st.text('a1.,;"\n\r\t NA\0').map(str.encode)))
+def test_any_bytes_are_read_or_refused(content):
+    try:
+        table = read(content)
+    except DataError as error:
+        assert error.problems
+    else:
+        assert len(table) and table.columns.is_unique
+
+
+@pytest.mark.parametrize("name", ["adult.csv.gz", "penguins.csv", "khan.csv.gz", "default.csv"])
+def test_real_tables_read_as_pandas_reads_them(data_folder, name):
+    expected = plain(pd.read_csv(data_folder / name))
+    pd.testing.assert_frame_equal(plain(read_table(data_folder / name)), expected, check_exact=True)

@@ -1,0 +1,90 @@
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+from sklearn import metrics
+from sklearn.calibration import calibration_curve
+
+import jaxlr
+from jaxlr import plot
+from jaxlr.data import iris
+
+AWKWARD = "_$\\nosuchsymbol$ and a name that goes on for rather too long {}"
+
+
+@pytest.fixture(autouse=True)
+def headless():
+    pyplot.switch_backend("agg")
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def binary():
+    X, y = (part[50:] for part in iris())
+    fit = jaxlr.train(X, y, l2=[1, 0.1, 0.01], folds=2)
+    return fit, jaxlr.evaluate(fit, X, y), jaxlr.predict_proba(fit, X)[:, 1], y == "virginica"
+
+
+def test_26_awkward_names_stay_text_and_inside_the_figure():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(260, 2)), columns=map(AWKWARD.format, "xy"))
+    y = [AWKWARD.format(k) for k in range(26)] * 10
+    fit = jaxlr.train(X, y, l2=[1, 0.1], folds=2)
+    scores = jaxlr.evaluate(fit, X, y)
+    drawn = [plot.confusion(scores), plot.roc(scores), plot.coefficients(fit)]
+    drawn += [plot.penalty_path(fit), plot.violins(X, y), plot.decision_regions(fit, X, y)]
+    for ax in drawn:
+        ax.figure.draw_without_rendering()  # As mathtext, these names would raise.
+        assert ax.get_title() and ax.get_xlabel() and ax.get_ylabel()
+        used = ax.figure.get_tightbbox()
+        assert min(used.min) >= 0 and (used.max <= ax.figure.get_size_inches()).all(), ax
+    boxes = [label.get_window_extent() for label in drawn[0].get_yticklabels()]
+    assert len(boxes) == 26 and not any(a.overlaps(b) for a, b in pairwise(boxes))
+    assert len(drawn[1].get_legend().get_texts()) == 26
+
+
+def test_roc_is_scikit_learns_curve(binary):
+    _, scores, p, positive = binary
+    expected = metrics.roc_curve(positive, p, drop_intermediate=False)[:2]
+    np.testing.assert_allclose(plot.roc(scores).lines[1].get_data(), expected)
+
+
+def test_calibration_is_scikit_learns_curve(binary):
+    _, scores, p, positive = binary
+    expected = calibration_curve(positive, p, n_bins=4, strategy="quantile")[::-1]
+    np.testing.assert_allclose(plot.calibration(scores, bins=4).lines[0].get_data(), expected)
+
+
+def test_plots_of_a_fit_draw_its_numbers_on_the_given_axes(binary):
+    fit, axes = binary[0], Figure().subplots(4)
+    functions = (plot.cost_curve, plot.coefficients, plot.cv_curve, plot.penalty_path)
+    assert [draw(fit, ax=ax) for draw, ax in zip(functions, axes, strict=True)] == list(axes)
+    assert axes[0].lines[0].get_ydata().tolist() == [*fit.history.loss, fit.loss]
+    assert sorted(bar.get_width() for bar in axes[1].patches) == sorted(fit.params.coef)
+    assert axes[2].lines[0].get_ydata().tolist() == fit.cv.loss.tolist()
+    ends = sorted(line.get_ydata()[-1] for line in axes[3].lines[:4])
+    assert ends == sorted(fit.cv.path.coef[-1])
+    assert not pyplot.get_fignums()
+
+
+def test_regions_follow_any_predictor_and_ring_the_test_rows():
+    X, y = np.array([[-1.0, 0], [1, 1]]), ["left", "right"]
+    test = ([[0.5, 0.5]], ["right"])
+    ax = plot.decision_regions(lambda rows: np.where(rows[:, 0] < 0, *y), X, y, test=test)
+    left = ax.collections[0].get_paths()[0].vertices[:, 0]
+    assert left.max() == pytest.approx(0, abs=0.01)
+    assert ax.collections[-1].get_offsets().tolist() == test[0]
+
+
+def test_a_plot_says_what_it_needs():
+    fit = jaxlr.train(*iris(), l2=1)
+    with pytest.raises(ValueError, match='l2="cv"'):
+        plot.cv_curve(fit)
+    with pytest.raises(TypeError, match="evaluate"):
+        plot.roc(fit)
+    with pytest.raises(ValueError, match="two features"):
+        plot.decision_regions(fit, *iris())
