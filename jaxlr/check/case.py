@@ -1,10 +1,12 @@
 """One input to a gradient function, held as NumPy arrays."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
@@ -60,6 +62,14 @@ class Case(NamedTuple):
 def as_numpy(values: Any) -> Array:
     """A NumPy array from anything array-like, including a tensor that tracks gradients."""
     return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
+def array_maker(example: Any) -> Callable[[Array], Any]:
+    """A function that copies a NumPy array into the library that `example` belongs to."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(example, torch.Tensor):
+        return partial(torch.tensor, device=example.device)
+    return jnp.array if isinstance(example, jax.Array) else np.array
 
 
 def working_dtype(*arrays: Array) -> np.dtype:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jaxlr.check import differences
-from jaxlr.check.case import as_numpy, entry_name, working_dtype
+from jaxlr.check.case import array_maker, as_numpy, entry_name, working_dtype
 from jaxlr.check.differences import Samples, Slope
 from jaxlr.check.results import COARSEST_RESOLUTION, DerivativeResult, Entry, Verdict
 from jaxlr.check.subject import Unusable, precision_scope, read_array
@@ -22,25 +22,24 @@ class _Point(NamedTuple):
 
     vector: Array
     structure: Any
-    leaves: dict[str, Any]  # The caller's own, by name.
+    leaves: dict[str, Array]
+    makers: list[Callable[[Array], Any]]
 
     def tree(self, vector: Array) -> Any:
         """A fresh pytree of the caller's kind that holds `vector`."""
-        ends = np.cumsum([np.size(leaf) for leaf in self.leaves.values()])
+        ends = np.cumsum([leaf.size for leaf in self.leaves.values()])
         parts = np.split(vector.astype(self.vector.dtype), ends[:-1])
-        return self.structure.unflatten(map(_like, self.leaves.values(), parts))
+        pieces = zip(self.makers, parts, self.leaves.values(), strict=True)
+        return self.structure.unflatten(
+            make(part.reshape(leaf.shape)) for make, part, leaf in pieces
+        )
 
     def name(self, index: int) -> str:
         for name, leaf in self.leaves.items():
-            if index < np.size(leaf):
-                return entry_name(name, np.unravel_index(index, np.shape(leaf)))
-            index -= np.size(leaf)
+            if index < leaf.size:
+                return entry_name(name, np.unravel_index(index, leaf.shape))
+            index -= leaf.size
         raise IndexError(index)
-
-
-def _like(leaf: Any, values: Array) -> Any:
-    values = values.reshape(np.shape(leaf))
-    return jax.device_put(values) if isinstance(leaf, jax.Array) else values
 
 
 class _Line(NamedTuple):
@@ -104,9 +103,9 @@ def check_derivative(
 def _flatten(x: Any) -> _Point:
     paths, structure = jax.tree.flatten_with_path(x)
     given = {"x" + jax.tree_util.keystr(path): leaf for path, leaf in paths}
-    leaves = {k: v if isinstance(v, jax.Array) else as_numpy(v) for k, v in given.items()}
+    leaves = {name: as_numpy(leaf) for name, leaf in given.items()}
     for name, leaf in leaves.items():
-        if leaf.dtype.kind not in "iufV" or not np.isfinite(np.asarray(leaf)).all():
+        if leaf.dtype.kind not in "iufV" or not np.isfinite(leaf).all():
             raise ValueError(f"{name} must hold finite real numbers; let f close over other values")
     if not any(leaf.size for leaf in leaves.values()):
         raise ValueError("x holds no numbers; give a number, an array or a pytree of them")
@@ -114,7 +113,7 @@ def _flatten(x: Any) -> _Point:
     typed = [leaves[name] for name, leaf in given.items() if hasattr(leaf, "dtype")]
     dtype = working_dtype(*(typed or leaves.values()))
     vector = np.concatenate([np.asarray(leaf, dtype).ravel() for leaf in leaves.values()])
-    return _Point(vector, structure, leaves)
+    return _Point(vector, structure, leaves, list(map(array_maker, given.values())))
 
 
 def _read_gradient(grad_f: Callable[[Any], Any], point: _Point, value: Array) -> Array:

@@ -4,11 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxlr.check.case import Case, checked_case, entry_name
+from jaxlr.check.case import Case, array_maker, checked_case, entry_name
 from jaxlr.check.causes import explain
 from jaxlr.check.comparison import Comparison, compare, compare_blocks
 from jaxlr.check.layouts import Layout, translate
@@ -43,7 +41,7 @@ def check_gradient(
     >>> check_gradient(jaxlr.manual_gradient, params, X, y, l2=0.1).verdict
     'pass'
     """
-    as_array = jnp.array if isinstance(X, jax.Array) else np.array
+    as_array = array_maker(X)
     params, X, y, textbook = translate(params, X, y, layout)
     subject = Subject(fn, frozenset(keywords(fn)), textbook, as_array)
     whole = compare(subject, checked_case(params, X, y, loss_options), strict)

@@ -67,7 +67,8 @@ def rounding_bound(
     ridge = per_coefficient(sizes.coef)
     underflow = K * summed(jnp.ones_like(Z)) + n + 1 + pack(sizes)
     underflow += per_coefficient(jnp.ones_like(sizes.coef))
-    bound = summed(batch.weight * E) + 2 * eps * ridge + 2 * tiny * underflow
+    # The sum over rows may start from the penalty, which then takes part in all n roundings.
+    bound = summed(batch.weight * E) + (n + 2) * eps * ridge + 2 * tiny * underflow
     return Rounding(unpack(bound), unpack(summed(batch.weight * S) + ridge))
 
 

@@ -40,6 +40,17 @@ def test_plain_p_minus_y_raises_no_false_alarm(regime):
     holds()
 
 
+def test_rows_added_one_by_one_onto_a_large_penalty_raise_no_false_alarm():
+    def running_total(params, X, y, l2):
+        coef, intercept = l2 * params.coef, 0
+        for i in range(len(X)):
+            row = plain(params, X[[i]], y[[i]])
+            coef, intercept = coef + row[0] / len(X), intercept + row[1] / len(X)
+        return coef, intercept
+
+    assert check(running_total, example("duplicate rows", severity=1).with_options(l2=1e4))
+
+
 def test_only_a_pass_is_truthy_or_satisfies_the_assertion():
     easy, saturated = example(), example("separable", severity=1)
     results = [check(plain, easy), check(planted("sign flipped"), easy), check(plain, saturated)]
