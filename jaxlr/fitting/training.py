@@ -22,7 +22,6 @@ from jaxlr.model.arguments import Reduction
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch
 from jaxlr.model.params import Params
-from jaxlr.optimize.directions import centred
 from jaxlr.optimize.firth import with_firth
 from jaxlr.optimize.gradients import MEASURES, Gradient
 from jaxlr.optimize.outcome import Outcome
@@ -30,6 +29,7 @@ from jaxlr.optimize.problem import Problem, measure_by_hand
 from jaxlr.optimize.separation import Diagnosis, diagnose, least_norm
 from jaxlr.optimize.solver import Watch, minimize
 from jaxlr.storage.memory import in_memory
+from jaxlr.storage.threads import single_threaded_blas
 
 Strength = float | Sequence[float] | np.ndarray | Literal["cv"]
 
@@ -103,7 +103,7 @@ def train(
     """
     arguments = locals()
     options = checked(Options(*(arguments[name] for name in Options._fields)))
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), single_threaded_blas():
         dataset, held_out = split_off(load(Given(X, y, sample_weight, offset), options), options)
         start = None if init is None else initial_params(init, dataset)
         formulation, cv = formulate(dataset, options), None
@@ -157,7 +157,9 @@ def _by_solver(
                 f"firth=True needs two classes and under {limits.MOST_HESSIAN_ROWS:,} terms"
             )
         problem, columns = with_firth(problem, formulation.units.scaling.scale)
-    start = None if init is None else _packed_start(formulation, problem, init)
+    start = init and problem.centred(
+        formulation.admissible(formulation.units.from_user(init), problem.penalty)
+    )
     stopping = options.stopping
     if stopping.min_improvement:
         stopping = stopping._replace(min_improvement=stopping.min_improvement * divisor)
@@ -172,11 +174,6 @@ def _by_solver(
     history = outcome.history._replace(loss=outcome.history.loss / divisor)
     outcome = outcome._replace(loss=outcome.loss / divisor, history=history)
     return _in_user_units(formulation, outcome), diagnosis
-
-
-def _packed_start(formulation: Formulation, problem: Problem, init: Params) -> np.ndarray:
-    point = formulation.admissible(formulation.units.from_user(init), problem.penalty)
-    return np.where(problem.penalty.l1 > 0, point, centred(point))
 
 
 def _by_optimizer(
@@ -194,11 +191,11 @@ def _by_optimizer(
     outcome = _in_user_units(literal, outcome)
     if outcome.status != "converged":
         return outcome, Diagnosis()
-    point = formulation.units.from_user(outcome.params)
-    summed = Outcome(unpack(point), outcome.loss * formulation.divisor, *outcome[2:])
-    summed, diagnosis = _diagnosed(problem, summed, False)
-    params = formulation.units.to_user(summed.params, outcome.params.coef.dtype.type)
-    return outcome._replace(params=params, status=summed.status), diagnosis
+    point = problem.centred(formulation.units.from_user(outcome.params))
+    optimal = outcome._replace(params=unpack(point), loss=problem.evaluate(point).value)
+    optimal, diagnosis = _diagnosed(problem, optimal, False)
+    params = formulation.units.to_user(optimal.params, outcome.params.coef.dtype.type)
+    return optimal._replace(params=params, loss=optimal.loss / formulation.divisor), diagnosis
 
 
 def _diagnosed(problem: Problem, outcome: Outcome, unlimited: bool) -> tuple[Outcome, Diagnosis]:
@@ -208,8 +205,7 @@ def _diagnosed(problem: Problem, outcome: Outcome, unlimited: bool) -> tuple[Out
         converged or outcome.status == "stalled" or (unlimited and outcome.status == "max_steps")
     ):
         return outcome, Diagnosis()
-    point = pack(outcome.params)
-    point = np.where(problem.penalty.l1 > 0, point, centred(point))
+    point = problem.centred(pack(outcome.params))
     diagnosis = diagnose(problem, point, outcome.loss, converged)
     if diagnosis.dependent is not None:
         point = least_norm(problem, point, outcome.loss, diagnosis.dependent)

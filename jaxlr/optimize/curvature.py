@@ -1,4 +1,4 @@
-"""Three estimates of the Hessian, from cheap to exact. Each turns into a preconditioner."""
+"""Estimates of the Hessian, from exact to cheap. Each turns into a preconditioner."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +10,6 @@ import scipy.linalg
 from jaxlr.model.hessians import assemble, pack, pair_grams, row_mass, unpack, weighted_grams
 from jaxlr.model.objective import Batch, batch_logits, link_of, sum_over_rows
 from jaxlr.model.params import Array
-from jaxlr.model.products import einsum
 from jaxlr.model.softmax_rows import others, probabilities
 from jaxlr.optimize.problem import Penalty
 from jaxlr.storage.table import Table
@@ -75,56 +74,68 @@ class Exact(NamedTuple):
         return lambda v: (scale * cholesky_solve(factor, scale * v.ravel())).reshape(v.shape)
 
 
-def _class_curvatures(point: Array, batch: Batch) -> tuple[Array, Array]:
-    """The logits, and the diagonal of each row's weighted Hessian in them."""
+def _class_curvatures(point: Array, batch: Batch) -> Array:
+    """The diagonal of each row's weighted Hessian in its logits."""
     z = batch_logits(unpack(point), batch.X, batch.offset)
     diagonal = link_of(z).curvature(z)[0] if z.ndim == 1 else (P := probabilities(z)) * others(P)
-    return z, row_mass(batch) * diagonal
+    return row_mass(batch) * diagonal
 
 
-def _kronecker_sums(point: Array, batch: Batch) -> tuple[Array, Array]:
-    z, diagonal = _class_curvatures(point, batch)
-    P = probabilities(z)
-    return einsum("kn,ln->kl", row_mass(batch) * P, P), weighted_grams(
-        batch.X, diagonal.sum(0)[None]
-    )
+def _class_grams(point: Array, batch: Batch) -> Array:
+    return weighted_grams(batch.X, _class_curvatures(point, batch))
 
 
-class Kronecker(NamedTuple):
-    """Softmax only: (curvature among the classes) ⊗ (curvature-weighted Gram matrix)."""
+class PerClass(NamedTuple):
+    """Softmax only: each class's own block of the Hessian."""
 
-    classes: np.ndarray
-    gram: np.ndarray
+    blocks: list[Exact]
 
     @staticmethod
-    def measure(table: Table, point: np.ndarray) -> "Kronecker":
+    def measure(table: Table, point: np.ndarray) -> "PerClass":
         """One pass."""
-        pairs, (gram,) = table.total(_kronecker_sums, point)
-        pairs = pairs * ~np.eye(len(pairs), dtype=bool)
-        classes = np.diag(pairs.sum(1)) - pairs
-        return Kronecker(classes / max(classes.trace(), 1e-300), gram)
+        return PerClass([Exact(block) for block in table.total(_class_grams, point)])
 
-    def extrapolated(self, factor: float, least: float) -> "Kronecker":
+    def extrapolated(self, factor: float, least: float) -> "PerClass":
         """From a sample to all rows."""
-        return self._replace(gram=Exact(self.gram).extrapolated(factor, least).hessian)
+        return PerClass([block.extrapolated(factor, least) for block in self.blocks])
 
     def inverse(self, penalty: Penalty) -> Inverse:
-        """Diagonalises the Gram matrix and the penalty together."""
-        mean = 1 / (len(self.classes) - 1)
-        strengths, mixes = np.linalg.eigh(self.classes + mean / len(self.classes))
-        average, scale = balanced(mean * self.gram, penalty.l2, penalty.free)
-        shares, basis = scipy.linalg.eigh(
-            np.diag(penalty.l2 * scale**2), average, check_finite=False
-        )
-        shares, basis = np.clip(shares, 0, 1), scale[:, None] * basis
-        spectrum = np.maximum(strengths / mean, 1e-12)[:, None] * (1 - shares) + shares
-        return lambda v: mixes @ (mixes.T @ v @ basis / spectrum) @ basis.T
+        """Each class apart."""
+        inverses = [block.inverse(penalty) for block in self.blocks]
+        return lambda v: np.stack([solve(row) for solve, row in zip(inverses, v, strict=True)])
+
+
+def _shared_gram(point: Array, batch: Batch) -> tuple[Array, Array]:
+    diagonal = _class_curvatures(point, batch)
+    return weighted_grams(batch.X, diagonal.mean(0)[None])[0], diagonal.sum(1)
+
+
+class Shared(NamedTuple):
+    """Softmax only: the mean of the classes' blocks, and each class's size beside it."""
+
+    block: Exact
+    sizes: np.ndarray
+
+    @staticmethod
+    def measure(table: Table, point: np.ndarray) -> "Shared":
+        """One pass."""
+        gram, sums = table.total(_shared_gram, point)
+        return Shared(Exact(gram), np.maximum(sums / max(sums.mean(), 1e-300), 1e-3))
+
+    def extrapolated(self, factor: float, least: float) -> "Shared":
+        """From a sample to all rows."""
+        return self._replace(block=self.block.extrapolated(factor, least))
+
+    def inverse(self, penalty: Penalty) -> Inverse:
+        """One factor for all classes. A product with its inverse is faster than a solve."""
+        matrix, scale = balanced(self.block.hessian, penalty.l2, penalty.free)
+        root = np.tril(scipy.linalg.lapack.dtrtri(cholesky(matrix), lower=True)[0]) * scale
+        return lambda v: v @ root.T @ root / self.sizes[:, None]
 
 
 def diagonal_sums(point: Array, batch: Batch) -> tuple[Array, Array]:
     """For each class and column, the curvature-weighted sums of x and of x²."""
-    _, diagonal = _class_curvatures(point, batch)
-    squares = batch.X.entrywise(lambda x: x * x)
+    diagonal, squares = _class_curvatures(point, batch), batch.X.entrywise(lambda x: x * x)
     return pack(sum_over_rows(batch.X, diagonal)), pack(sum_over_rows(squares, diagonal))
 
 
@@ -157,4 +168,4 @@ class Diagonal(NamedTuple):
         return apply
 
 
-Curvature = Exact | Kronecker | Diagonal
+Curvature = Exact | PerClass | Shared | Diagonal

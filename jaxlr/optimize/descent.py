@@ -1,20 +1,20 @@
 """The default solver, driven from Python: one pass over the table for each trial point."""
 
 import math
-from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxlr.optimize.curvature import Curvature
-from jaxlr.optimize.directions import Secant, compass_for
-from jaxlr.optimize.planning import Costs, Plan, options
+from jaxlr.optimize.curvature import Curvature, Exact
+from jaxlr.optimize.directions import Compass, Secant, compass_for
+from jaxlr.optimize.planning import Plan
 from jaxlr.optimize.problem import Evaluation, Problem
 from jaxlr.optimize.search import POLISHED, SHORTEST, Search, accepts, aim, shortened
 from jaxlr.storage.table import Table
 
 _IDLE_STEPS = 20  # Steps that lower neither the objective nor the gap, before giving up.
+_TINY = 1e-300
 
 
 class Goal(NamedTuple):
@@ -42,53 +42,82 @@ class Iterate(NamedTuple):
     curvature: Curvature | None
 
 
+class _Guide(NamedTuple):
+    """All that chooses a direction."""
+
+    plan: Plan
+    curvature: Curvature
+    compass: Compass
+    secants: tuple[Secant, ...] = ()
+
+    def search(self, problem: Problem, point: np.ndarray, at: Evaluation) -> Search:
+        if problem.is_perfect(at.value):
+            return aim(point, at, point)  # Doubling the logits now at least squares the loss.
+        l1 = problem.penalty.l1 if problem.penalty.l1.any() else None
+        return aim(point, at, self.compass(point, at.gradient, self.secants), l1)
+
+    def after(self, search: Search, point: np.ndarray, at: Evaluation) -> "_Guide":
+        """The guide after a step. It keeps as many secants as cost little beside a pass."""
+        step, change = (point - search.point).ravel(), (at.gradient - search.at.gradient).ravel()
+        secants = self.secants
+        if (bend := step @ change) > 1e-12 * search.gap:
+            memory = int(np.clip(self.plan.step_cost / (20 * point.size), 6, 20))
+            secants = (*secants, Secant(step, change, bend))[-memory:]
+        return self._replace(plan=self.plan.stepped(), secants=secants)
+
+
+def _guide_at(
+    problem: Problem, point: np.ndarray, plan: Plan, secants: tuple[Secant, ...] = ()
+) -> _Guide:
+    """Measures curvature afresh. Old secants would only spoil an exact Hessian."""
+    curvature = plan.best().measure(problem, point)
+    secants = () if isinstance(curvature, Exact) else secants
+    return _Guide(plan.measured(), curvature, compass_for(curvature, problem.penalty), secants)
+
+
 def descend(problem: Problem, start: Start, goal: Goal) -> Iterator[Iterate]:
     """Yields the start and then each step, until the goal is reached or no step helps."""
-    penalty, floor = problem.penalty, problem.value_floor
-    l1 = penalty.l1 if penalty.l1.any() else None
-    plan = Plan(options(problem, start.sample), Costs.of(problem, problem.table.n_rows).step)
-    point, at, curvature = start.point, problem.evaluate(start.point), start.curvature
-    if point[..., :-1].any() and not at.value <= (1 + 1e-6) * abs(problem.origin_value()):
-        yield Iterate(point, at, math.inf, False, None)
+    point, curvature, sample = start
+    at, plan = problem.evaluate(point), Plan.of(problem, sample)
+    if point[..., :-1].any() and not at.value <= (origin := problem.origin_value()) + 1e-6 * abs(
+        origin
+    ):
+        yield Iterate(point, at, math.inf, False, None)  # From saturated logits, steps would crawl.
         point, at, curvature = problem.origin(), problem.evaluate(problem.origin()), None
-    curvature = curvature or plan.best().measure(problem, point)
-    compass = compass_for(curvature, penalty)
-    secants: deque[Secant] = deque(maxlen=int(np.clip(plan.step_cost / (20 * point.size), 6, 20)))
+    if curvature is None:
+        guide = _guide_at(problem, point, plan)
+    else:
+        guide = _Guide(plan, curvature, compass_for(curvature, problem.penalty))
     gaps: list[float] = []
-    lowest, idle, polishing = at.value, 0, 0
+    floor, lowest, idle, polishing = problem.value_floor, at.value, 0, 0
 
     while True:
-        search = aim(point, at, compass(point, at.gradient, secants), l1)
-        size = abs(at.value) + floor
-        gaps.append(max(search.gap, 1e-300))
-        if plan.due(gaps, max(1e-300, size * (POLISHED if polishing else goal.tol))):
-            curvature, plan = plan.best().measure(problem, point), plan.measured()
-            compass = compass_for(curvature, penalty)
-            secants.clear()
-            search = aim(point, at, compass(point, at.gradient, secants), l1)
-            gaps[-1] = max(search.gap, 1e-300)
+        search, size = guide.search(problem, point, at), abs(at.value) + floor
+        target = max(_TINY, size * (POLISHED if polishing else goal.tol))
+        if not problem.is_perfect(at.value) and guide.plan.due(
+            [*gaps[-5:], max(_TINY, search.gap)], target
+        ):
+            guide = _guide_at(problem, point, guide.plan, guide.secants)
+            search = guide.search(problem, point, at)
+        gaps.append(max(_TINY, search.gap))
 
         # After many steps convergence is slow, and then one step's gain understates what is left.
-        gap = search.gap * max(1, plan.steps / 4)
+        gap, plan = search.gap * max(1, guide.plan.steps / 4), guide.plan
         converged = bool(polishing or gap < goal.tol * size)
-        yield Iterate(point, at, gap, converged, curvature)
+        yield Iterate(point, at, gap, converged, guide.curvature)
         polishing += converged
         cheap = polishing * plan.step_cost < max(3e6, plan.steps * plan.step_cost / 10)
         if converged and not (goal.polish and cheap and gap > POLISHED * size):
             return
 
-        found = _line_search(problem, search) if idle < _IDLE_STEPS else None
-        if found is None and (converged or plan.steps_since == 0 or idle >= _IDLE_STEPS):
+        found = _line_search(problem, search)
+        if found is None and not converged and (plan.steps_since or plan.current is None):
+            guide = _guide_at(problem, point, plan)  # Old curvature may be to blame.
+            found = _line_search(problem, search := guide.search(problem, point, at))
+        if found is None or idle > _IDLE_STEPS:
             return
-        if found is None:  # Old curvature may be to blame.
-            curvature, plan = plan.best().measure(problem, point), plan.measured()
-            compass = compass_for(curvature, penalty)
-            secants.clear()
-            continue
-        step, change = (found[0] - point).ravel(), (found[1].gradient - at.gradient).ravel()
-        if (bend := step @ change) > 1e-12 * gaps[-1]:
-            secants.append(Secant(step, change, bend))
-        (point, at), plan = found, plan.stepped()
+        point, at = found
+        guide = guide.after(search, point, at)
         idle = 0 if at.value < lowest or gaps[-1] <= min(gaps) else idle + 1
         lowest = min(lowest, at.value)
 

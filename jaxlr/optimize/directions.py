@@ -8,7 +8,7 @@ from scipy.linalg.blas import daxpy
 
 from jaxlr.model.params import Array
 from jaxlr.optimize.curvature import Curvature, Exact, Inverse, balanced, cholesky, cholesky_solve
-from jaxlr.optimize.problem import Penalty
+from jaxlr.optimize.problem import Penalty, centred
 
 
 class Secant(NamedTuple):
@@ -27,15 +27,10 @@ def compass_for(curvature: Curvature, penalty: Penalty) -> Compass:
     """Factors the curvature once, for all the steps that will use it."""
     if not penalty.l1.any():
         inverse = curvature.inverse(penalty)
-        return lambda point, gradient, secants: centred(-_two_loop(gradient, secants, inverse))
+        return lambda _, gradient, secants: -centred(_two_loop(gradient, secants, inverse))
     if isinstance(curvature, Exact):
         return _proximal_newton(curvature.hessian, penalty)
     return _orthant_wise(curvature.inverse(penalty), penalty.l1)
-
-
-def centred(direction: Array) -> Array:
-    """Takes out the shift common to all classes, which changes no probability."""
-    return direction - direction.mean(0) if direction.ndim == 2 else direction
 
 
 def _two_loop(gradient: np.ndarray, secants: Sequence[Secant], inverse: Inverse) -> np.ndarray:

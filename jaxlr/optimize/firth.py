@@ -44,4 +44,6 @@ def with_firth(problem: Problem, scale: np.ndarray) -> tuple[Problem, Span]:
         at = table.total(_adjusted, point, root)
         return at._replace(value=at.value - np.log(factor.diagonal()).sum() + units)
 
-    return problem._replace(penalty=problem.penalty._replace(free=free), measure=measure), columns
+    return problem._replace(
+        penalty=problem.penalty._replace(free=free), measure=measure, firth=True
+    ), columns

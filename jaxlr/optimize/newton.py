@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.sparse.linalg import cg
 
 from jaxlr.model.hessians import assemble, data_hessian_times, pack, unpack
 from jaxlr.model.objective import Batch
 from jaxlr.model.params import Array
 from jaxlr.model.products import Scaling
 from jaxlr.optimize.curvature import Diagonal, balanced, diagonal_sums, hessian_blocks
-from jaxlr.optimize.directions import centred
-from jaxlr.optimize.problem import Evaluation, Penalty, loss_and_gradient
+from jaxlr.optimize.problem import Evaluation, Penalty, centred, loss_and_gradient
 from jaxlr.optimize.search import Search, accepts, aim, shortened
 from jaxlr.storage.pieces import Piece, piece_total
 
@@ -61,10 +61,11 @@ def solve_hessian(
     def times(v: Array) -> Array:
         return total(hessian_times, point, centred(v)) + penalty.l2 * v
 
-    solution, _ = jax.scipy.sparse.linalg.cg(
-        times, centred(vector), tol=rtol, M=lambda v: centred(inverse(centred(v)))
-    )
-    return solution
+    def solve(times: Callable[[Array], Array], b: Array) -> Array:
+        return cg(times, b, tol=rtol, M=lambda v: centred(inverse(centred(v))))[0]
+
+    # On its own, `cg` cannot be transposed inside a derivative rule.
+    return jax.lax.custom_linear_solve(times, centred(vector), solve, symmetric=True)
 
 
 def _with_blocks(point: Array, batch: Batch) -> tuple[Evaluation, Array]:

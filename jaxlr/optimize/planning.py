@@ -1,8 +1,8 @@
 """Which curvature to measure, and when.
 
-The rule is that of renting against buying: measure a better Hessian once the steps taken so far have
-cost as much as it would. A small problem so gets Newton's method, and a large one never spends much
-more on curvature than on steps. Costs come from a model, never a clock, so results repeat.
+The rule is that of renting against buying: measure a better Hessian once the steps so far have cost
+as much as it would. A small problem so gets Newton's method, and a large one never spends much more
+on curvature than on steps. Costs come from a model and never from a clock, so results repeat.
 """
 
 import math
@@ -11,46 +11,49 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlr.limits import MOST_HESSIAN_ROWS
-from jaxlr.optimize.curvature import Curvature, Diagonal, Exact, Kronecker
+from jaxlr.optimize.curvature import Curvature, Diagonal, Exact, PerClass, Shared
 from jaxlr.optimize.problem import Problem
 from jaxlr.storage.table import Table
 
 _CALL = 150_000  # Nanoseconds of Python around a pass.
 
 
-class Costs(NamedTuple):
-    """Rough nanoseconds for each kind of work on `n_rows` of a problem."""
+def step_cost(problem: Problem) -> float:
+    """Rough nanoseconds for one step."""
+    work, classes = problem.table.work, math.prod(problem.shape[:-1])
+    row = work.read + classes * (work.product + 2) + 3
+    return _CALL + problem.table.n_rows * row + 20 * math.prod(problem.shape)
 
-    step: float
-    exact: float
-    kronecker: float
 
-    @staticmethod
-    def of(problem: Problem, n_rows: int) -> "Costs":
-        """The costs of a problem."""
-        work, width, size = problem.table.work, problem.shape[-1], math.prod(problem.shape)
-        classes = size // width
-        pairs = max(1, classes * (classes - 1) // 2)
-        step = _CALL + n_rows * (work.read + classes * (work.product + 2) + 3) + 30 * size
-        exact = step + n_rows * pairs * (work.gram + 0.3) + 0.008 * size**3 + 6 * size**2
-        kronecker = 2 * step + n_rows * (work.gram + 0.02 * classes**2)
-        kronecker += 0.2 * (width**3 + classes**3) + 100 * width**2
-        return Costs(
-            step,
-            exact if size <= MOST_HESSIAN_ROWS else math.inf,
-            kronecker if classes > 1 and width <= MOST_HESSIAN_ROWS else math.inf,
-        )
+def cost_of(kind: type[Curvature], problem: Problem) -> float:
+    """Rough nanoseconds to measure and factor a curvature; infinite if it is too large to hold."""
+    if kind is Diagonal:
+        return 2 * step_cost(problem)
+    classes, width = math.prod(problem.shape[:-1]), problem.shape[-1]
+    n_grams, n_factors, size = {
+        Exact: (max(1, classes * (classes - 1) // 2), 1, classes * width),
+        PerClass: (classes, classes, width),
+        Shared: (1, 2, width),
+    }[kind]
+    if n_factors * size**2 > MOST_HESSIAN_ROWS**2:
+        return math.inf
+    grams = n_grams * problem.table.n_rows * (problem.table.work.gram + 0.3)
+    return 1.5 * step_cost(problem) + grams + n_factors * (0.008 * size**3 + 8 * size**2 + 20_000)
+
+
+def _kinds(problem: Problem) -> list[type[Curvature]]:
+    """The curvatures that look beyond the diagonal, the best first."""
+    softmax = len(problem.shape) == 2
+    return [Exact, PerClass, Shared] if softmax and not problem.penalty.l1.any() else [Exact]
 
 
 def draw_sample(problem: Problem) -> Table | None:
     """A sample that pins the Hessian down well, if the table is tall enough to gain from one."""
-    n, size = problem.table.n_rows, math.prod(problem.shape)
-    costs = Costs.of(problem, n)
-    if costs.step < 2e6 or min(costs.exact, costs.kronecker) == math.inf:
+    n, step = problem.table.n_rows, step_cost(problem)
+    if step < 2e6:
         return None
-    needed = max(2000, 20 * (size if costs.exact < math.inf else problem.shape[-1]))
-    affordable = 2 * n * costs.step / costs.exact
-    count = max(needed, min(affordable, n / 16))
+    needed = max(2000, 20 * math.prod(problem.shape))
+    count = max(needed, min(2 * n * step / cost_of(Exact, problem), n / 16))
     return problem.table.sample(count / n) if count <= n / 5 else None
 
 
@@ -70,35 +73,38 @@ class Option(NamedTuple):
         return curvature.extrapolated(problem.table.n_rows / self.table.n_rows, 0.1 * one_row)
 
 
-def options(problem: Problem, sample: Table | None) -> list[Option]:
-    """The ways to measure curvature, the best first. The last is always affordable."""
-    tables = [problem.table] if sample is None else [problem.table, sample]
-    costs = [Costs.of(problem, table.n_rows) for table in tables]
-    found = [Option(Exact, table, cost.exact) for table, cost in zip(tables, costs, strict=True)]
-    if not problem.penalty.l1.any():
-        found += [Option(Kronecker, t, c.kronecker) for t, c in zip(tables, costs, strict=True)]
-    return [*found, Option(Diagonal, problem.table, 2 * costs[0].step)]
-
-
 class Plan(NamedTuple):
-    """The options, the cost of a step, and what has been spent."""
+    """The options, the best first, and what has been spent."""
 
     options: list[Option]
     step_cost: float
     steps: int = 0
     steps_since: int = 0  # Since curvature was last measured.
     measurements: int = 0
+    current: Option | None = None
+
+    @staticmethod
+    def of(problem: Problem, sample: Table | None) -> "Plan":
+        """The plan before the first step."""
+        versions = [problem] if sample is None else [problem, problem._replace(table=sample)]
+        options = [Option(k, v.table, cost_of(k, v)) for k in _kinds(problem) for v in versions]
+        options.append(Option(Diagonal, problem.table, cost_of(Diagonal, problem)))
+        return Plan(options, step_cost(problem))
 
     def best(self) -> Option:
         """The best option that the steps so far have paid for, after a small advance."""
-        budget = max(3e6, (6 + self.steps) * self.step_cost)
+        budget = max(3e6, (8 + self.steps) * self.step_cost)
         return next(option for option in self.options if option.cost <= budget)
 
     def due(self, gaps: list[float], target: float) -> bool:
-        """Whether to measure now, given the latest gaps and the one to reach."""
-        price = self.best().cost / self.step_cost
-        # The wait widens, so that secant updates get to learn what rounding hides from a Hessian.
-        if self.steps_since <= self.measurements // 8 or self.steps_since < (price - 2) / 3:
+        """Whether to measure now, given the gaps so far and the one to reach."""
+        best = self.best()
+        price = best.cost / self.step_cost
+        # The wait widens, so that secant updates get to learn what the curvature leaves out.
+        wait = self.measurements // 8 if best.kind is Exact else self.steps / 2
+        if not self.steps_since or (
+            best is self.current and self.steps_since <= max(wait, price / 3 - 1)
+        ):
             return False
         recent = gaps[-min(5, self.steps_since + 1) :]
         gain = math.log(recent[0] / recent[-1]) / (len(recent) - 1)
@@ -109,5 +115,5 @@ class Plan(NamedTuple):
         return self._replace(steps=self.steps + 1, steps_since=self.steps_since + 1)
 
     def measured(self) -> "Plan":
-        """The plan after a measurement."""
-        return self._replace(steps_since=0, measurements=self.measurements + 1)
+        """The plan after taking its best option."""
+        return self._replace(steps_since=0, measurements=self.measurements + 1, current=self.best())

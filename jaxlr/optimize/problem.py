@@ -45,6 +45,11 @@ class Penalty(NamedTuple):
         return Penalty(*(values[index] for values in self))
 
 
+def centred(values: Array) -> Array:
+    """Takes out the shift common to all classes, which changes no probability."""
+    return values - values.mean(0) if values.ndim == 2 else values
+
+
 def loss_and_gradient(point: Array, batch: Batch) -> Evaluation:
     """The summed cross-entropy and Xᵀ(P − Y), packed."""
     value, gradient = data_loss_and_gradient(unpack(point), batch)
@@ -69,6 +74,7 @@ class Problem(NamedTuple):
     has_offset: bool
     soft_labels: bool
     measure: Measure = measure_by_hand
+    firth: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -86,9 +92,19 @@ class Problem(NamedTuple):
         may_vanish = self.penalty.unpenalised[:-1].any() or not self.class_totals.all()
         return self.lightest if may_vanish else 0.0
 
+    def is_perfect(self, value: float) -> bool:
+        """Whether a value proves that every row is classified right, with nothing to stop the
+        coefficients growing. One wrong row would cost its weight times log 2."""
+        unchecked = (self.penalty.unpenalised == self.penalty.free).all() and not self.firth
+        return unchecked and not (self.has_offset or self.soft_labels) and value < self.lightest / 2
+
     def evaluate(self, point: np.ndarray) -> Evaluation:
         """One pass over the table."""
         return self.penalty.added_to(self.measure(self.table, point), point)
+
+    def centred(self, point: np.ndarray) -> np.ndarray:
+        """Takes out the shift common to all classes, except where L1 has a say in it."""
+        return np.where(self.penalty.l1 > 0, point, centred(point))
 
     def origin(self) -> np.ndarray:
         """The best point that ignores X: each intercept is its class's log frequency."""

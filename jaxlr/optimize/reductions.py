@@ -10,7 +10,7 @@ import scipy.linalg
 from jaxlr.model.products import Dense, Matrix, Scaling
 from jaxlr.model.sparse import HostSparse
 from jaxlr.optimize.descent import Goal, Iterate, Start, descend
-from jaxlr.optimize.planning import Costs, draw_sample
+from jaxlr.optimize.planning import draw_sample, step_cost
 from jaxlr.optimize.problem import Penalty, Problem
 from jaxlr.storage.memory import HostTable, in_memory
 from jaxlr.storage.table import Table
@@ -58,7 +58,7 @@ def _in_row_space(
 ) -> Iterator[Iterate]:
     """With d ≫ n, the optimum lies in the span of the rows, where it has n coordinates."""
     (n, d), (l2, _, free) = table.batch.X.shape, problem.penalty
-    worth = int(0.1 * n * n * d / Costs.of(problem, n).step)  # The QR factors' cost, in steps.
+    worth = int(0.1 * n * n * d / step_cost(problem))  # The QR factors' cost, in steps.
     if worth > 100:
         for count, iterate in enumerate(descend(problem, start, goal)):
             if count >= worth and not iterate.converged:
@@ -73,15 +73,17 @@ def _in_row_space(
     assert isinstance(X, Dense)
     roots = np.sqrt(np.where(l2 > 0, l2, 1)[:-1])  # In these units the penalty is the same for all.
     rows = X.values / roots
-    order = np.argsort(-abs(rows).max(0))  # Large columns first, or they would swamp the small.
+    reach = abs(rows).max(0)
+    order = np.argsort(-reach)  # Large columns first, or they would swamp the small.
     basis, triangle = scipy.linalg.qr(rows.T[order], mode="economic", check_finite=False)
-    basis = basis[np.argsort(order)]
-    sizes = np.maximum(abs(triangle).max(1), 1e-12 * abs(triangle).max(initial=1e-100))
-    penalty = Penalty(
-        np.append(l2[:-1].any() / sizes**2, 0), np.zeros(n + 1), np.append(sizes > 0, free[-1])
-    )
+    basis, sizes = basis[np.argsort(order)], abs(triangle).max(1)
+    real = sizes > 1e-11 * reach[order[:n]]  # Centring leaves one direction that is only rounding.
+    sizes = np.where(real, sizes, 1)
+    ridge = np.append(l2[:-1].any() / sizes**2, 0)
+    penalty = Penalty(ridge, np.zeros(n + 1), np.append(real, free[-1]))
     reduced = _with_columns(problem, table, Dense(triangle.T), Scaling(np.zeros(n), 1 / sizes))
-    first = np.append(start.point[..., :-1] * roots @ basis * sizes, start.point[..., -1:], -1)
+    coordinates = start.point[..., :-1] * roots @ basis * sizes * real
+    first = np.append(coordinates, start.point[..., -1:], -1)
     for iterate in descend(problem._replace(table=reduced, penalty=penalty), Start(first), goal):
         coef = iterate.point[..., :-1] / sizes @ basis.T / roots
         yield iterate._replace(point=np.append(coef, iterate.point[..., -1:], -1), curvature=None)

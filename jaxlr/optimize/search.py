@@ -36,7 +36,7 @@ class Search(NamedTuple):
 def aim(point: Array, at: Evaluation, direction: Array, l1: Array | None = None) -> Search:
     """Starts a line search. Saturated rows have no curvature, so the first trial's reach is capped."""
     xp = point.__array_namespace__()
-    slope = xp.vdot(at.gradient, direction)
+    slope = (at.gradient * direction).sum()
     if l1 is not None:
         keeps_sign = point * (point + direction) > 0  # There the difference below would cancel.
         growth = xp.where(
@@ -52,7 +52,7 @@ def accepts(search: Search, trial: Evaluation) -> Array:
     xp = search.point.__array_namespace__()
     rise = trial.value - search.at.value
     noise = xp.finfo(search.point.dtype).eps ** 0.5 * abs(search.at.value)
-    bend = xp.vdot(trial.gradient - search.at.gradient, search.direction)
+    bend = ((trial.gradient - search.at.gradient) * search.direction).sum()
     hidden = (rise <= noise) & (-search.length * search.slope <= noise)
     return (rise <= 1e-4 * search.length * search.slope) | (hidden & (bend <= -1.8 * search.slope))
 

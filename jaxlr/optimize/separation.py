@@ -20,11 +20,10 @@ from jaxlr.model.hessians import assemble, pack, row_mass, unpack, weighted_gram
 from jaxlr.model.objective import Batch, batch_logits, link_of, sum_over_rows
 from jaxlr.model.params import Array
 from jaxlr.model.softmax_rows import others, pair_products, probabilities
-from jaxlr.optimize.curvature import Diagonal
-from jaxlr.optimize.directions import centred
+from jaxlr.optimize.curvature import Diagonal, Exact
 from jaxlr.optimize.newton import hessian_times
-from jaxlr.optimize.planning import Costs, draw_sample
-from jaxlr.optimize.problem import Problem
+from jaxlr.optimize.planning import cost_of, draw_sample
+from jaxlr.optimize.problem import Problem, centred
 from jaxlr.storage.table import Table
 
 _EPS = float(np.finfo(float).eps)
@@ -135,8 +134,7 @@ def diagnose(problem: Problem, point: np.ndarray, loss: float, converged: bool) 
         absent = np.flatnonzero(problem.class_totals == 0)
         separated = converged and free[-1] and len(absent)
         return Diagnosis(None, np.empty(0, int), absent) if separated else Diagnosis()
-    alone = (free == problem.penalty.free).all() and not problem.has_offset
-    if alone and loss < 1e-3 * problem.lightest and not problem.soft_labels:
+    if problem.is_perfect(loss):
         terms = _by_weight(point, free & np.atleast_2d(point).any(0))
         return Diagnosis(None, terms, np.arange(n_classes), complete=True)
     if not converged:
@@ -166,7 +164,7 @@ def _proved_on_sample(problem: Problem, point: np.ndarray) -> bool:
     if sample is not None:
         gradient = problem.evaluate(point).gradient
     rows = sample or problem.table
-    if sample is None and Costs.of(problem, rows.n_rows).exact > 2e7:
+    if sample is None and cost_of(Exact, problem) > 2e7:
         return False  # Here a first try would cost as much as the full examination.
     own_gradient, blocks = rows.total(floored_sums, point, 0.0)
     hessian = contrast_hessian(blocks, point)
@@ -193,16 +191,28 @@ def _diagnose_exactly(problem: Problem, point: np.ndarray) -> Diagnosis:
 
     remaining = contrast_hessian(table.total(_remaining_blocks, point, floor, step), point)
     limit = split(remaining, np.resize(free, len(remaining)))
-    # Leave out the directions that dependent columns alone account for.
-    directions = limit.scale[:, None] * limit.null
-    directions = directions.reshape(n_contrasts, width, -1) / columns.scale[:, None]
-    directions = directions - columns.null @ (columns.null.T @ directions)
-    involved = np.linalg.norm(directions, axis=(0, 2)) > _INVOLVED * abs(directions).max(initial=0)
     if limit.null.shape[1] <= n_contrasts * columns.null.shape[1]:
         return Diagnosis(dependent)
-    return Diagnosis(
-        dependent, _by_weight(point, involved), _classes_apart(directions), limit=limit
-    )
+    directions = (limit.scale[:, None] * limit.null).reshape(n_contrasts, width, -1)
+    directions = _sparsest(directions / columns.scale[:, None], columns.null)
+    sizes = np.linalg.norm(directions, axis=(0, 2))
+    terms = _by_weight(point, sizes > _INVOLVED * sizes.max())
+    return Diagnosis(dependent, terms, _classes_apart(directions), limit=limit)
+
+
+def _sparsest(directions: np.ndarray, null: np.ndarray) -> np.ndarray:
+    """The same moves of the logits by the fewest columns, where dependent ones offer a choice.
+
+    Reweighted least squares drives the entries that can vanish to 0.
+    """
+    weights = np.ones(len(null))
+    for _ in range(30 * bool(null.size)):
+        directions = directions - null @ (
+            np.linalg.pinv(null * weights[:, None]) * weights @ directions
+        )
+        sizes = np.linalg.norm(directions, axis=(0, 2))
+        weights = (sizes + 1e-9 * sizes.max()) ** -0.75
+    return directions
 
 
 def _classes_apart(directions: np.ndarray) -> np.ndarray:

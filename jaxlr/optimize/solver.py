@@ -3,17 +3,18 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, repeat
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxlr.model.hessians import pack, unpack
+from jaxlr.optimize.curvature import Exact
 from jaxlr.optimize.descent import Goal, Iterate, Start
 from jaxlr.optimize.newton import newton_on_piece
 from jaxlr.optimize.outcome import History, Outcome, Status, Stopping
-from jaxlr.optimize.planning import Costs
+from jaxlr.optimize.planning import cost_of
 from jaxlr.optimize.problem import Problem
 from jaxlr.optimize.reductions import iterates
 from jaxlr.optimize.search import POLISHED, TOLERANCE
@@ -44,7 +45,7 @@ def in_one_call(problem: Problem, start: np.ndarray, goal: Goal) -> Outcome | No
     table = problem.table
     if not (isinstance(table, DenseTable) and len(table.pieces) == 1 and problem.is_plain):
         return None
-    if problem.penalty.l1.any() or goal.tol == 0 or Costs.of(problem, table.n_rows).exact > _SMALL:
+    if problem.penalty.l1.any() or goal.tol == 0 or cost_of(Exact, problem) > _SMALL:
         return None
     block = min(256, table.geometry.block)
     limits = goal.tol, POLISHED if goal.polish else goal.tol, problem.value_floor
@@ -71,7 +72,16 @@ def minimize(
         init = problem.origin()  # A sample's steps would go uncounted and unseen.
     with np.errstate(all="ignore"):  # A trial point may overflow; the line search then backs up.
         start = None if init is None else Start(init)
-        return _follow(iterates(problem, start, goal), stopping, watch)
+        points = iterates(problem, start, goal)
+        exactly = stopping.tol == 0 and stopping.epochs is not None
+        return _follow(_without_end(points) if exactly else points, stopping, watch)
+
+
+def _without_end(points: Iterator[Iterate]) -> Iterator[Iterate]:
+    """Where no step helps any more, an epoch stays in place."""
+    for last in points:
+        yield last
+    yield from repeat(last)
 
 
 def _follow(points: Iterator[Iterate], stopping: Stopping, watch: Watch) -> Outcome:
@@ -126,12 +136,14 @@ def optimum(problem: Problem, start: Start | None, goal: Goal) -> tuple[Start, f
 
 def gap_at(problem: Problem, point: np.ndarray, tol: float) -> float:
     """How far the objective at `point` is above the optimum, in multiples of `tol`, up to 1,000."""
+    value = problem.evaluate(point).value
+    allowed, gap = tol * (value + problem.value_floor), 0.0
     with np.errstate(all="ignore"):
-        points = iterates(problem, Start(point), Goal(min(tol, TOLERANCE) / 10))
-        first = next(points)
-        allowed = tol * (first.at.value + problem.value_floor)
-        gap = first.gap if first.gap < math.inf else 0
-        for iterate in points:
-            if (gap := max(gap, first.at.value - iterate.at.value)) > 1000 * allowed:
+        for iterate in iterates(
+            problem, Start(problem.centred(point)), Goal(min(tol, TOLERANCE) / 10)
+        ):
+            # The model's estimate still sees a gap that rounding hides from the difference.
+            left = iterate.gap if iterate.gap < math.inf else 0
+            if (gap := max(gap, value - iterate.at.value, left)) > 1000 * allowed:
                 break
     return min(1000, gap / allowed)

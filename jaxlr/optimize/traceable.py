@@ -12,9 +12,8 @@ from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch, data_loss, link_of, objective
 from jaxlr.model.params import Array, Params, class_shape
 from jaxlr.model.products import Scaling, einsum
-from jaxlr.optimize.directions import centred
 from jaxlr.optimize.newton import MOST_FACTORED, newton, solve_factored, solve_hessian
-from jaxlr.optimize.problem import Penalty, loss_and_gradient
+from jaxlr.optimize.problem import Penalty, centred, loss_and_gradient
 from jaxlr.optimize.search import POLISHED, TOLERANCE
 from jaxlr.optimize.separation import count_retreats, floored_sums, probability_floor
 

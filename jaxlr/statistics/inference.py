@@ -24,6 +24,7 @@ from jaxlr.optimize.separation import Diagnosis, contrast_hessian, contrasts_of,
 from jaxlr.optimize.solver import optimum
 from jaxlr.statistics.covariance import cluster_spread, row_spread
 from jaxlr.statistics.report import LikelihoodRatio, Summary
+from jaxlr.storage.threads import single_threaded_blas
 
 Covariance = Literal["classical", "robust", "sampling"]
 
@@ -71,7 +72,7 @@ def summary(
     if not 0 < level < 1:
         raise ValueError(f"level is {level}, but must lie between 0 and 1")
     _require_valid(fit, cov != "classical" or clusters is not None)
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), single_threaded_blas():
         formulation = _reload(fit, Given(X, y, sample_weight, offset))
         estimate = _estimate(fit, formulation)
         covariance, errors = estimate.covariance, _ERRORS[cov]

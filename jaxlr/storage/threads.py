@@ -1,19 +1,23 @@
 """Runs the pieces of a pass on all cores. XLA keeps a loop over small blocks on one."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, partial, reduce
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
 N_THREADS = (
     len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 )
+_blas_limited = threading.Lock()
 
 
 @cache
@@ -32,6 +36,26 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Ite
             return function(item)
 
     return _pool(os.getpid()).map(in_float64, items)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401 (its BLAS must be loaded to be found)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Between calls, BLAS's idle threads spin on the cores that the next pass needs."""
+    if not _blas_limited.acquire(blocking=False):  # Another fit holds the limit, and will lift it.
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _blas_limited.release()
 
 
 def to_host(tree: Any) -> Any:

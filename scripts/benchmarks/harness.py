@@ -1,0 +1,188 @@
+"""Timing, memory, and the search for each peer's best setting."""
+
+import ctypes
+import re
+import signal
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.sparse
+from threadpoolctl import threadpool_limits
+
+HEADER = (
+    "| Work | jaxlr | Fastest peer | Ratio | First call | Extra memory | One read of X |\n"
+    "|---|--:|---|--:|--:|--:|--:|"
+)
+TOLERANCES = [10 ** (-k / 2) for k in range(2, 27)]
+LONGEST_SECONDS = 60
+
+
+class Setting(NamedTuple):
+    """What the command line asked for."""
+
+    data: Path | None
+    only: str
+
+    def wants(self, name: str) -> bool:
+        return bool(re.search(self.only, name))
+
+
+class Row(NamedTuple):
+    """One comparison. Times are in seconds."""
+
+    name: str
+    seconds: float
+    peer: str = ""
+    peer_seconds: float | None = None
+    first_call: float | None = None
+    extra_bytes: float | None = None
+    read: float | None = None
+
+    def __str__(self) -> str:
+        cells = [self.name, duration(self.seconds), self.peer, "", duration(self.first_call)]
+        if self.peer_seconds:
+            cells[2:4] = f"{duration(self.peer_seconds)} {self.peer}", f"{self.ratio:.2f}"
+        memory = "" if self.extra_bytes is None else f"{self.extra_bytes / 1e6:.0f} MB"
+        return f"| {' | '.join([*cells, memory, duration(self.read)])} |"
+
+    @property
+    def ratio(self) -> float:
+        return (self.peer_seconds or np.nan) / self.seconds
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    unit, size = (
+        ("s", 1) if seconds >= 0.9995 else ("ms", 1e-3) if seconds >= 0.9995e-3 else ("µs", 1e-6)
+    )
+    return f"{seconds / size:.3g} {unit}"
+
+
+def timed(run: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = jax.block_until_ready(run())
+    return time.perf_counter() - start, result
+
+
+def median_time(run: Callable[[], Any]) -> float:
+    """Of at least three runs, and as many as fill a second."""
+    time.sleep(0.2)  # Lets the last library's threads stop spinning.
+    times: list[float] = []
+    while len(times) < 3 or (sum(times) < 1 and len(times) < 300):
+        times.append(timed(run)[0])
+    return statistics.median(times)
+
+
+def resident_bytes(field: str) -> int:
+    """VmRSS or VmHWM, the present or the peak resident memory. Linux only."""
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def extra_memory(run: Callable[[], Any]) -> int | None:
+    """The rise in resident memory, after the allocator has given back what it had kept."""
+    if not Path("/proc/self/clear_refs").exists():
+        return None
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident_bytes("VmRSS")
+    run()
+    return max(0, resident_bytes("VmHWM") - before)
+
+
+def measure(name: str, run: Callable[[], Any], X: Any = None) -> tuple[Row, Any]:
+    """jaxlr's side of a row, and its result. The first call compiles everything anew."""
+    jax.clear_caches()
+    first, result = timed(run)
+    row = Row(name, median_time(run), first_call=first, extra_bytes=extra_memory(run))
+    if X is None:
+        return row, result
+    values = (X.data if scipy.sparse.issparse(X) else np.asarray(X)).ravel("K")
+    return row._replace(read=median_time(lambda: values @ values)), result
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    def stop(*_: Any) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def loosest(
+    peer: Callable[[float], Any], good: Callable[[Any], bool], limit: float
+) -> float | None:
+    """The loosest tolerance at which a peer is accurate enough, unless it runs out of time first."""
+
+    def passes(tol: float) -> bool | None:
+        try:
+            with time_limit(limit):
+                result = peer(tol)
+        except TimeoutError:
+            return None
+        except (ValueError, np.linalg.LinAlgError):
+            return False
+        return good(result)
+
+    low, high, found = 0, len(TOLERANCES), None
+    while low < high:
+        middle = (low + high) // 2
+        verdict = passes(TOLERANCES[middle])
+        low, high = (middle + 1, high) if verdict is False else (low, middle)
+        found = TOLERANCES[middle] if verdict else found
+    return found
+
+
+def _if_faster(row: Row, name: str, run: Callable[[], Any]) -> Row:
+    best = row.peer_seconds or np.inf
+    if min(timed(run)[0] for _ in range(1 + (best < 1))) > 1.5 * best:
+        return row
+    seconds = median_time(run)
+    return row._replace(peer=name, peer_seconds=seconds) if seconds < best else row
+
+
+def against(row: Row, peers: dict[str, Callable[[float], Any]], good: Callable[[Any], bool]) -> Row:
+    """Adds the fastest peer: each at its loosest sufficient tolerance, on 1 thread and on 2."""
+    for name, peer in peers.items():
+        tol = None
+        for threads in (1, 2):
+            limit = min(LONGEST_SECONDS, 0.1 + 2 * (row.peer_seconds or LONGEST_SECONDS))
+            with threadpool_limits(threads):
+                if tol := tol or loosest(peer, good, limit):
+                    row = _if_faster(row, name, partial(peer, tol))
+    return row if row.peer else row._replace(peer=f"none gets there in {LONGEST_SECONDS} s")
+
+
+def versus(row: Row, peers: dict[str, Callable[[], Any]]) -> Row:
+    """Adds the fastest of peers that have no tolerance to choose."""
+    for name, run in peers.items():
+        for threads in (1, 2):
+            with threadpool_limits(threads):
+                row = _if_faster(row, name, run)
+    return row
+
+
+def draw_chart(rows: list[Row], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    rows = [row for row in reversed(rows) if row.peer_seconds]
+    figure = Figure(figsize=(7.5, 1 + 0.3 * len(rows)), layout="constrained")
+    ax = figure.subplots()
+    bars = ax.barh([row.name for row in rows], [row.ratio for row in rows], color="#0072B2")
+    ax.bar_label(bars, fmt="%.1f×", padding=3)
+    ax.axvline(1, color="black", linewidth=1)
+    ax.set_xlabel("Fastest peer's time ÷ jaxlr's, at equal accuracy")
+    ax.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)

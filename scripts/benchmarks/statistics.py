@@ -1,0 +1,121 @@
+"""Bootstraps, penalty searches, summaries and L1."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.model_selection import PredefinedSplit
+
+import jaxlr
+from benchmarks.harness import Row, Setting, against, measure, versus
+from benchmarks.problems import (
+    Weights,
+    by_glum,
+    by_sklearn,
+    generated,
+    judge,
+    objective,
+    weights_of,
+)
+
+
+def _bootstrap(title: str) -> Row:
+    X, y = generated(500, 10, 2)
+    draws = np.random.default_rng(0).integers(0, 500, (1000, 500))
+    counts = np.stack([np.bincount(rows, minlength=500) for rows in draws]).astype(float)
+    fits = jax.jit(
+        jax.vmap(lambda w: jaxlr.solve(X, y, 2, sample_weight=w, l2=1.0, reduction="sum"))
+    )
+    with jax.enable_x64(True):
+        row, (_, info) = measure(title, partial(fits, counts))
+    assert np.asarray(info.converged).all()
+
+    def loop(solver: str, tol: float) -> list[Weights]:
+        return [by_sklearn(X[rows], y[rows], solver, tol) for rows in draws]
+
+    def good(results: list[Weights]) -> bool:
+        values = [objective(w, X[rows], y[rows], 1) for w, rows in zip(results, draws, strict=True)]
+        return (values <= np.asarray(info.loss) * (1 + 1e-8)).all()
+
+    return against(row, {name: partial(loop, name) for name in ("newton-cholesky", "lbfgs")}, good)
+
+
+def _search(title: str, X: np.ndarray, y: np.ndarray) -> Row:
+    """Accuracy here is the held-out curve within 1e-5, and the final objective within 1e-8."""
+    grid, folds = np.geomspace(1e4, 1e-2, 20), np.random.default_rng(0).permutation(len(y)) % 5
+    row, fit = measure(title, partial(jaxlr.train, X, y, l2=grid, folds=folds, reduction="sum"), X)
+
+    def run(solver: str, tol: float) -> Any:
+        options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
+        model = LogisticRegressionCV(
+            Cs=1 / grid,
+            cv=PredefinedSplit(folds),
+            solver=solver,
+            tol=tol,
+            max_iter=10_000,
+            **options,
+        )
+        return model.fit(X, y)
+
+    def good(model: Any) -> bool:
+        curve = -model.scores_.reshape(5, 20).mean(0)
+        value = objective(weights_of(model), X, y, fit.cv.best)
+        return np.allclose(
+            curve, fit.cv.fold_loss.mean(1), rtol=1e-5, atol=0
+        ) and value <= fit.loss * (1 + 1e-8)
+
+    return against(row, {name: partial(run, name) for name in ("newton-cholesky", "lbfgs")}, good)
+
+
+def _summary(title: str, X: np.ndarray, y: np.ndarray) -> Row:
+    import statsmodels.api as sm
+
+    row, _ = measure(title, lambda: str(jaxlr.summary(jaxlr.train(X, y), X, y)), X)
+    model = sm.Logit if y.max() == 1 else sm.MNLogit
+    return versus(
+        row, {"statsmodels": lambda: str(model(y, sm.add_constant(X)).fit(disp=0).summary())}
+    )
+
+
+def _by_skglm(X: np.ndarray, y: np.ndarray, l1: float, tol: float) -> Weights:
+    from skglm import SparseLogisticRegression
+
+    return weights_of(SparseLogisticRegression(alpha=l1 / len(y), tol=tol, max_iter=100).fit(X, y))
+
+
+def _lasso(title: str, X: np.ndarray, y: np.ndarray) -> Row:
+    """The penalty is 3% of the one that zeroes every coefficient."""
+    Y = np.eye(y.max() + 1)[y]
+    l1 = 0.03 * abs(X.T @ (Y - Y.mean(0))).max()
+    row, fit = measure(title, partial(jaxlr.train, X, y, l1=l1, reduction="sum"), X)
+    assert fit.converged
+    solver = "liblinear" if y.max() == 1 else "saga"
+    peers = {solver: partial(by_sklearn, X, y, solver, C=1 / l1, l1_ratio=1)}
+    if y.max() == 1:
+        _by_skglm(X, y, l1, 0.1)  # Its own compiling is not counted.
+        peers = {
+            "skglm": partial(_by_skglm, X, y, l1),
+            "glum": partial(by_glum, X, y, l1, 1.0),
+        } | peers
+    return against(row, peers, judge(fit.params, lambda w: objective(w, X, y, 0, l1), 1e-8))
+
+
+def suite(setting: Setting) -> Iterator[Row]:
+    if setting.wants(title := "1,000 bootstrap fits, 500 × 10"):
+        yield _bootstrap(title)
+    works = {
+        "5-fold, 20-value L2 search": (_search, [(1000, 20, 2), (50_000, 50, 2), (10_000, 20, 5)]),
+        "Fit and summary": (_summary, [(10_000, 10, 2), (200_000, 50, 2), (10_000, 10, 4)]),
+        "L1": (_lasso, [(2000, 50, 2), (100_000, 100, 2), (500, 5000, 2), (10_000, 50, 5)]),
+    }
+    for name, (work, sizes) in works.items():
+        for size in sizes:
+            if setting.wants(title := "{}, {:,} × {:,}, {} classes".format(name, *size)):
+                yield work(title, *generated(*size))
+    if setting.wants(title := "L1, digits ÷ 16"):
+        X, y = load_digits(return_X_y=True)
+        yield _lasso(title, X / 16, y)

@@ -1,0 +1,80 @@
+"""Choosing a penalty equals refitting by hand on each fold."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxlr
+from tests import oracle
+from tests.oracle import draw
+
+
+def curve_by_hand(X, y, folds, name, grid, **options):
+    totals = np.zeros(len(grid))
+    for fold in np.unique(folds):
+        held = folds == fold
+        for i, value in enumerate(grid):
+            fit = jaxlr.train(X[~held], y[~held], **{name: value}, **options)
+            P = jaxlr.predict_proba(fit, X[held], unseen="average")
+            totals[i] -= np.log(P[np.arange(held.sum()), y[held]]).sum()
+    return totals / len(y)
+
+
+@pytest.mark.parametrize(("name", "n_classes"), [("l2", 2), ("l2", 3), ("l1", 3)])
+def test_scaling_medians_and_levels_are_learned_inside_each_fold(name, n_classes):
+    (numbers, y), folds = draw(200, 3, n_classes, raw=True), np.arange(200) // 50
+    numbers[:, 0] *= 1 + folds
+    X = pd.DataFrame(numbers).mask(np.random.default_rng(0).random((200, 3)) < 0.1)
+    X["group"] = np.where(np.arange(200) < 9, "rare", np.array(list("aab"))[(y + folds // 3) % 3])
+    grid, options = [0.1, 0.02, 0.004], {"standardize": True, "missing": "impute", "tol": 1e-16}
+    fit = jaxlr.train(X, y, folds=folds, **{name: grid[::-1]}, **options)
+    expected = curve_by_hand(X, y, folds, name, grid, **options)
+    assert_allclose(fit.cv.loss, expected, rtol=1e-6)
+    assert fit.cv.best == getattr(fit.settings, name) == grid[expected.argmin()]
+    for coef, value in zip(fit.cv.path.coef, grid, strict=True):
+        assert_allclose(
+            coef, jaxlr.train(X, y, **{name: value}, **options).params.coef, rtol=1e-4, atol=1e-7
+        )
+
+
+def test_a_large_search_is_as_exact_and_compiles_no_more_for_other_folds():
+    (X, y), grid = draw(30_000, 8, 4), [1000.0, 100, 10]
+    folds = np.arange(len(y)) % 3
+    expected = curve_by_hand(X, y, folds, "l2", grid, reduction="sum")
+    for tol in (1e-10, 1e-16):  # A held-out loss is off by the square root of the training gap.
+        fit = jaxlr.train(X, y, l2=grid, folds=folds, reduction="sum", tol=tol)
+        assert_allclose(fit.cv.loss, expected, rtol=tol**0.5)
+    with oracle.compilations() as programs:
+        jaxlr.train(X, y, l2=grid, folds=4, reduction="sum")
+    assert not programs
+
+
+@pytest.mark.parametrize("name", ["l2", "l1"])
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+def test_the_grid_from_the_data_brackets_the_best(name, scale):
+    X, y = draw(100, 40, 2, signal=2)
+    cv = jaxlr.train(X * scale, y, **{name: "cv"}).cv
+    assert cv.grid[0] > cv.best > cv.grid[-1]
+    assert abs(cv.path.coef[0]).max() < 0.02 * abs(cv.path.coef[-1]).max()
+
+
+def test_a_validation_set_replaces_the_folds():
+    X, y = draw(300, 40, 2)
+    fit = jaxlr.train(X[:100], y[:100], l2=[10, 0.1, 1e-3], validation=(X[100:], y[100:]))
+    losses = [oracle.objective(p, X[100:], y[100:]) / 200 for p in zip(*fit.cv.path, strict=True)]
+    assert_allclose(fit.cv.loss, losses, rtol=1e-10)
+
+
+def test_a_class_of_one_row_keeps_its_column():
+    X, y = draw(500, 8, 3)
+    y[-1] = 3
+    fit = jaxlr.train(X, y, l2="cv")
+    assert fit.converged and jaxlr.predict_proba(fit, X).shape == (500, 4)
+    assert fit.cv.loss.max() < np.log(4)
+
+
+@pytest.mark.parametrize("folds", [1, 1000, [0] * 500, [0, 1]])
+def test_bad_folds_are_refused(folds):
+    with pytest.raises(ValueError, match="folds"):
+        jaxlr.train(*draw(500, 8, 3), l2="cv", folds=folds)
