@@ -1,6 +1,7 @@
 """Evidence on gradient correctness: three plots, and planted bugs judged by four checkers."""
 
 import argparse
+import timeit
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -101,7 +102,7 @@ def plot_training(ax: plt.Axes) -> None:
         ax.semilogy(fit.history.disagreement, linewidth=0.8, label=f"{name}, {dtype}")
     ax.axhline(1, color="black", linestyle="--", linewidth=0.8, label="the rounding bound")
     ax.set(title="Against autodiff, on Iris", xlabel="epoch", ylabel="disagreement")
-    ax.legend(loc="upper right", fontsize="small")
+    ax.legend(loc="center right", fontsize="small")
 
 
 def plot_convergence(output: Path) -> None:
@@ -211,6 +212,18 @@ def audit_row(name: str, bug: Bug) -> list[str]:
     return [name, result.verdict, f"{len(result.failures)} of {len(result.regimes)}", regime, cause]
 
 
+def timings() -> str:
+    """First calls, so compilation is included."""
+    rng = np.random.default_rng(0)
+    large = generate("ordinary", "softmax", "float64", rng, 0, shape=(100_000, 100, 10))
+    calls = {
+        "audit": partial(audit, jaxlr.manual_gradient),
+        "check_gradient": partial(check_gradient, jaxlr.manual_gradient, *large.arguments),
+    }
+    rows = [[name, f"{timeit.timeit(call, number=1):.1f}"] for name, call in calls.items()]
+    return table(["Time", "seconds"], rows)
+
+
 def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
@@ -222,9 +235,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
+    tables = [timings()]
     plot_convergence(arguments.output)
     with jax.enable_x64(True), np.errstate(all="ignore"):
-        tables = [plot_tails(arguments.output)]
+        tables.append(plot_tails(arguments.output))
         tables += [bug_tables(dtype, arguments.levels, arguments.seed) for dtype in DTYPES]
     header = ["audit", "verdict", "regimes failed", "first", "likely cause"]
     tables.append(table(header, [audit_row(name, bug) for name, bug in BUGS.items()]))

@@ -2,7 +2,7 @@
 
 These are the textbook's formulas. They cancel freely, and 400 digits leave enough for every value
 that float64 can hold. Each function takes the arguments of `jaxlr.loss`, reads them as the exact
-numbers that they store, and rounds once, to float64. Expect about 100,000 entries of X a second.
+numbers that they store, and rounds once, to float64.
 """
 
 from collections.abc import Iterator
