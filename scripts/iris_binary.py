@@ -50,7 +50,7 @@ def main():
         epochs=1000,
         tol=0,
     )
-    peer = LogisticRegression(C=1).fit(X_train, y_train)
+    peer = LogisticRegression().fit(X_train, y_train)  # Its default penalty is C = 1.
     print(fit)
     worst = fit.history.disagreement.max()
     print(f"manual and autodiff gradients differ by at most {worst:.2g} of the rounding bound")

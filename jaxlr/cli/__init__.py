@@ -1,5 +1,6 @@
 """The command line. A command's module, and JAX with it, loads only when that command runs."""
 
+import gc
 import io
 import os
 import sys
@@ -17,12 +18,14 @@ _FAILED, _INTERRUPTED = 1, 130
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status. Without `argv`, it owns the process."""
     args = parser().parse_args(argv)
-    if argv is None:
-        _prepare_process()
+    module = f"jaxlr.cli.{args.command}"
     try:
+        if argv is None:
+            _prepare_process()
+            _import_for_good(module)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: tell(f"warning: {message}")
-            status = import_module(f"jaxlr.cli.{args.command}").run(args)
+            status = import_module(module).run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more at exit, and would complain.
@@ -38,6 +41,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             tell(line)
         return _FAILED
     return status
+
+
+def _import_for_good(module: str) -> None:
+    """Imports make no garbage, and searching their objects for some slows a short run."""
+    gc.disable()
+    import_module(module)
+    gc.freeze()
+    gc.enable()
 
 
 def _prepare_process() -> None:

@@ -1,7 +1,7 @@
 """A file's labelled rows, checked and ready to train on."""
 
 from argparse import Namespace
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,7 +99,7 @@ def _references(settings: list[str], names: list[str]) -> dict[str, str]:
 def _with_columns(
     options: Options, args: Namespace, roles: Roles, references: dict[str, str], raw: Raw
 ) -> Options:
-    codes = [roles.target] * (column_names(raw, options).index(roles.target) in raw.zero_led)
+    codes = [roles.target] * (column_names(raw, options).index(roles.target) in raw.respelled)
     return options._replace(
         columns=[*args.features, *filter(None, roles)] if args.features else None,
         drop=args.drop,
@@ -128,19 +128,17 @@ def _checked(
     parts: Parts, missing: Missing, earlier: list[Problem], target: str
 ) -> tuple[Census, np.ndarray]:
     """The census and the classes, unless reading, the features or the labels have a problem."""
-    census, problems = _census(parts(), missing), list(earlier)
+    census, empty = _census(parts(), missing), _empty_columns(parts())
+    problems = [*earlier, *(Problem("empty", n, f"column {n!r} has no values", "") for n in empty)]
+    labels, name = census.labels, f"column {target!r}"
     try:
-        require_usable(census)
+        if census.n_rows or not problems:
+            require_usable(census)
     except DataError as error:
-        problems += _emptiness_named(error.problems, parts)
-    except ValueError:
-        if not problems:
-            raise
-    labels = census.labels
+        problems += [problem for problem in error.problems if problem.column not in empty]
     try:
-        classes = infer_classes(
-            labels.weights, census.n_rows, labels.declared, f"column {target!r}"
-        )
+        if census.n_rows:
+            classes = infer_classes(labels.weights, census.n_rows, labels.declared, name)
     except DataError as error:
         problems += error.problems
     if problems:
@@ -159,12 +157,14 @@ def _census(parts: Iterable[Given], missing: Missing) -> Census:
     return census
 
 
-def _emptiness_named(problems: Iterable[Problem], parts: Parts) -> Iterator[Problem]:
-    """Nothing can be imputed in a column with no values, so its remedy is another."""
-    X = next(iter(parts())).X
-    for problem in problems:
-        empty = problem.kind == "missing" and X[problem.column].isna().all()
-        yield problem._replace(kind="empty") if empty else problem
+def _empty_columns(parts: Iterable[Given]) -> list[str]:
+    """Such a column leaves nothing to impute from, and no row after dropping."""
+    empty = None
+    for X, *_ in parts:
+        empty = (X.count() == 0) if empty is None else empty & (X.count() == 0)
+        if not empty.any():
+            break
+    return [] if empty is None else empty.index[empty].tolist()
 
 
 def _position(wanted: str, values: list[Any], whose: str) -> int:

@@ -21,6 +21,7 @@ from jaxlr.errors import ConvergenceWarning, DependenceWarning, GradientWarning
 from jaxlr.fitting.evaluation import Scores, find_outcomes, score
 from jaxlr.fitting.options import Options, checked
 from jaxlr.fitting.result import Fit
+from jaxlr.fitting.training import train
 
 _PASSED_ON = (
     "firth folds class_weight standardize intercept missing epochs batch_size tol gradient seed"
@@ -94,7 +95,7 @@ def _fit(parts: Parts, weight: float, args: Namespace, options: dict[str, Any]) 
     with warnings.catch_warnings():
         for kind in (ConvergenceWarning, DependenceWarning, GradientWarning):
             warnings.simplefilter("ignore", kind)  # They are in `fit.notes`.
-        fit = _call(jaxlr.train, parts, args.stream, **{"l2": 1 / weight, **options})
+        fit = _call(train, parts, args.stream, **{"l2": 1 / weight, **options})
     if fit.status == "diverged":
         raise ValueError(fit.notes[0].replace(" set standardize=True,", ""))
     return fit

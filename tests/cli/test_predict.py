@@ -73,7 +73,8 @@ def test_an_output_never_replaces_an_input(jaxlr_, fit, output):
         (["-1", "+1"], ["-1", "1"]),
         (["01", "02"], ["01", "02"]),
         (["0.0", "1.0"], ["0", "1"]),
-        (["FALSE", "TRUE"], ["False", "True"]),
+        (["FALSE", "TRUE"], ["FALSE", "TRUE"]),
+        (["Good", "Average"], ["Good", "Average"]),
         (["\x1b[31ma", "b"], ["\\x1b[31ma", "b"]),
     ],
 )

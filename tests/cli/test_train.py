@@ -122,6 +122,15 @@ def test_one_run_lists_every_problem_and_the_next_works(jaxlr_, people):
     assert (report["features"], report["imputed"], report["dropped"]) == (["age", "town"], 1, 1)
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("x,y\n", "no rows below its header; check"), ("x,z,y\n1,,a\n2,,b\n", "--drop z")],
+)
+def test_a_table_with_nothing_to_train_on_names_the_cause(jaxlr_, content, message):
+    Path("t.csv").write_text(content)
+    assert message in jaxlr_("train t.csv --target y --missing drop").err
+
+
 def test_raw_titanic_takes_two_runs(jaxlr_, data_folder):
     faults, report = settled(jaxlr_, "train --target Survived", data_folder / "titanic.csv")
     assert [fault.split("'")[1] for fault in faults] == ["Ticket", "Cabin", "Age", "Embarked"]

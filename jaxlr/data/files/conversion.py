@@ -32,7 +32,7 @@ def convert(
         if name not in frame or not (name in records.texts or rule.kind == "level"):
             continue
         factor = records.texts.get(name) or as_factor(frame[name])
-        cells = [None if str(cell) in marked else cell for cell in factor.values]
+        cells = [None if _spelling(cell) in marked else cell for cell in factor.values]
         if rule.kind == "level":
             frame[name] = _categorical(factor, _levels(cells, rule, decimal))
         else:

@@ -30,7 +30,8 @@ class Raw(NamedTuple):
     chunks: Callable[[int | None, Collection[int]], Iterator[pd.DataFrame]]
     decimal: str | None = None
     markers: dict[int, set[str]] | None = None  # None where the format declares its own types.
-    zero_led: Collection[int] = ()  # Columns that start with codes such as 007.
+    respelled: Collection[int] = ()  # Columns that start with cells such as 007 or TRUE.
+    padding: Collection[int] = ()  # Columns that start with neither a name nor a value.
 
 
 def open_raw(source: Source, options: Options, whole: bool) -> Raw:
@@ -94,11 +95,11 @@ def _delimited(source: Source, options: Options, unit: str) -> Raw:
     with open_text(source, encoding) as text:
         rows = _first_rows(text, separator, options)
     if not rows:
-        raise refusal("empty", f"{source.name} is empty", "it needs a header and some rows")
+        raise refusal("no rows", f"{source.name} is empty", "it needs a header and some rows")
     head = read_head(rows, separator, options)
-    markers, zero_led = head.markers(), head.zero_led()
+    markers, respelled = head.markers(), head.respelled()
     # Among words, a code must keep its zeros even in a stretch that holds only codes.
-    codes = [j for j in zero_led if not mostly_numbers(head.samples[j])]
+    codes = [j for j in respelled if not mostly_numbers(head.samples[j])]
     positions = range(len(head.samples) + 1)  # The spare one shows a row that is too long.
     parse = partial(
         pd.read_csv,
@@ -124,7 +125,8 @@ def _delimited(source: Source, options: Options, unit: str) -> Raw:
             start = partial(parse, text, dtype=dtype, na_values=blanks)
             yield from _parsed(start, rows, head.header_line + 1, unit)
 
-    return Raw(head.names, chunks, head.decimal, markers, zero_led)
+    padding = [] if options.names else head.padding()
+    return Raw(head.names, chunks, head.decimal, markers, respelled, padding)
 
 
 def _find_separator(sample: str) -> str:

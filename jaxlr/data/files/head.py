@@ -11,6 +11,7 @@ from jaxlr.data.files.cells import (
     is_number,
     mostly_numbers,
     proves,
+    truth,
 )
 from jaxlr.data.files.options import Options, refusal
 from jaxlr.errors import listing
@@ -37,9 +38,14 @@ class Head(NamedTuple):
         found = {j: markers.intersection(cells) for j, cells in enumerate(self.samples)}
         return {j: seen for j, seen in found.items() if seen and mostly_numbers(self.samples[j])}
 
-    def zero_led(self) -> list[int]:
-        """The columns that hold codes such as 007."""
-        return [j for j, cells in enumerate(self.samples) if any(map(has_leading_zero, cells))]
+    def padding(self) -> list[int]:
+        """The columns with neither a name nor a value, which stray separators leave."""
+        return [j for j, name in enumerate(self.names) if not name and not any(self.samples[j])]
+
+    def respelled(self) -> list[int]:
+        """The columns whose spelling the parser would change, with cells such as 007 or TRUE."""
+        odd = {c for c in set().union(*self.samples) if has_leading_zero(c) or truth(c) is not None}
+        return [j for j, cells in enumerate(self.samples) if odd.intersection(cells)]
 
 
 def read_head(rows: list[Row], separator: str, options: Options) -> Head:

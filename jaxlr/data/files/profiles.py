@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlr.data.files.cells import has_leading_zero, number
 from jaxlr.data.files.options import Options
-from jaxlr.data.files.records import Records
+from jaxlr.data.files.records import Records, as_factor
 
 _MOST_WORDS = 100_000  # Keeps the profile of an identifier small in a long stream.
 
@@ -40,9 +40,9 @@ class Profile(NamedTuple):
 def take_profile(records: Records, name: str, decimal: str | None, options: Options) -> Profile:
     """Profiles one column of one chunk, looking at each distinct text once."""
     index, unit = records.frame.index, str(records.frame.index.name)
-    if name not in records.texts:
+    if name not in records.texts and records.frame[name].dtype != bool:
         return Profile(int(records.frame[name].count()), Counter(), {}, unit)
-    codes, values, _ = records.texts[name]
+    codes, values, _ = records.texts.get(name) or as_factor(records.frame[name])
     counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:].tolist()
     # Codes are handed out in order of appearance, so their running maximum finds the first rows.
     firsts = index[np.maximum.accumulate(codes).searchsorted(np.arange(len(values)))].tolist()

@@ -69,7 +69,7 @@ def select(raw: Raw, options: Options) -> Selection:
     """Resolves the options that name columns."""
     names = column_names(raw, options)
     kept = set(names if options.columns is None else find_names(options.columns, names))
-    kept -= set(find_names(options.drop, names))
+    kept -= {*find_names(options.drop, names), *(names[j] for j in raw.padding)}
     if repeated := [name for name, count in Counter(names).items() if count > 1 and name in kept]:
         raise DataError(_repeated(name, names) for name in repeated)
     categorical, verbatim = (
@@ -92,24 +92,23 @@ def read_records(
     """One pass over the file. A chunk is held back until it is known not to end in totals."""
     spelled = selection.categorical | selection.verbatim
     as_text = [j for j, name in enumerate(selection.names) if name in spelled]
-    unnamed = [] if rows or options.names else [j for j in selection.wanted if not raw.names[j]]
     held, sums = None, Counter[str]()
     for frame in raw.chunks(rows, as_text):
         if raw.markers is not None:
             frame = _data_rows(frame, len(raw.names), options.skip_lines, len(frame) == rows)
+            _require_blank(frame, [*raw.padding, *range(len(raw.names), frame.shape[1])])
         if not len(frame):
             continue
         if held is not None:
             yield held
-        empty = {j for j in unnamed if _blank(frame.iloc[:, j]).all()}
-        held = _records(frame, selection, [j for j in selection.wanted if j not in empty])
+        held = _records(frame, selection)
         for name, column in held.frame.iloc[:, :_SUMMED_COLUMNS].items():
             if column.dtype.kind in "if":
                 sums[str(name)] += column.sum()
     if held is None:
-        raise refusal("empty", "the table has no rows below its header", "check the export")
+        raise refusal("no rows", "the table has no rows below its header", "check the export")
     if raw.markers is not None:
-        _refuse_totals(held, sums)
+        _refuse_totals(held, sums, selection.categorical)
     yield held
 
 
@@ -134,10 +133,13 @@ def _data_rows(frame: pd.DataFrame, width: int, skip: Sequence[int], full: bool)
         )
     if len(empty) or skip:
         frame = frame.drop(frame.index[empty].union(frame.index.intersection(list(skip))))
-    for _, spare in frame.iloc[:, width:].items():
-        if not (blank := _blank(spare)).all():
-            raise too_long(frame.index[int(blank.argmin())])
     return frame.apply(_whole_again) if len(empty) or skip else frame
+
+
+def _require_blank(frame: pd.DataFrame, positions: list[int]) -> None:
+    for j in positions:
+        if not (blank := _blank(frame.iloc[:, j])).all():
+            raise too_long(frame.index[int(blank.argmin())])
 
 
 def _whole_again(column: pd.Series) -> pd.Series:
@@ -147,7 +149,8 @@ def _whole_again(column: pd.Series) -> pd.Series:
     )
 
 
-def _records(frame: pd.DataFrame, selection: Selection, wanted: list[int]) -> Records:
+def _records(frame: pd.DataFrame, selection: Selection) -> Records:
+    wanted = selection.wanted
     leading = wanted == list(range(len(wanted)))
     frame = frame.iloc[:, slice(len(wanted)) if leading else wanted]
     frame.columns = pd.Index([selection.names[j] for j in wanted])
@@ -176,22 +179,31 @@ def as_factor(column: pd.Series) -> Factor:
     return Factor(codes, np.fromiter(distinct, object))
 
 
-def _refuse_totals(last: Records, sums: Counter[str]) -> None:
-    frame, where = last.frame, place(-1, last.frame.index)
-    remedy = f"delete it, or pass skip_lines=[{frame.index[-1]}]"
+def _refuse_totals(last: Records, sums: Counter[str], categorical: set[str]) -> None:
+    if sign := _total_label(last, categorical) or _summing(last, sums):
+        index = last.frame.index
+        fault = f"{place(-1, index)} looks like a row of totals: {sign}"
+        raise refusal("totals", fault, f"delete it, or pass skip_lines=[{index[-1]}]")
+
+
+def _total_label(last: Records, categorical: set[str]) -> str | None:
+    """Among known categories, "Average" may well be a level."""
     for name, (codes, values, _) in last.texts.items():
-        label = str(values[codes[-1]]) if codes[-1] >= 0 else ""
+        label = str(values[codes[-1]]) if codes[-1] >= 0 and name not in categorical else ""
         if _TOTAL.fullmatch(label.rstrip(":")) and (codes == codes[-1]).sum() == 1 < len(codes):
-            fault = f"{where} looks like a row of totals, with {label!r} in column {name!r}"
-            raise refusal("totals", fault, remedy)
-    ends = {name: end for name in sums if name not in last.texts and (end := frame[name].iloc[-1])}
-    ends = {name: end for name, end in ends.items() if not pd.isna(end)}
+            return f"it has {label!r} in column {name!r}"
+    return None
+
+
+def _summing(last: Records, sums: Counter[str]) -> str | None:
+    """Whether most numbers in the last row are their columns' sums, beyond coincidence."""
+    columns = {n: last.frame[n].to_numpy(float) for n in sums if n not in last.texts}
+    ending = {name: values for name, values in columns.items() if abs(values[-1]) > 0}
     summed = [
         name
-        for name, end in ends.items()
-        if np.isclose(2 * end, sums[name], rtol=1e-6, atol=0)
-        and np.count_nonzero(frame[name].fillna(0)) > 8
+        for name, values in ending.items()
+        if np.isclose(2 * values[-1], sums[name], rtol=1e-4, atol=0)
+        and (abs(values[:-1]) > 0).sum() >= 8
+        and abs(values[-1]) > np.nanmax(abs(values[:-1]))
     ]
-    if len(summed) > len(ends) / 2:
-        fault = f"{where} looks like a row of totals: in column {summed[0]!r} it sums the others"
-        raise refusal("totals", fault, remedy)
+    return f"it sums column {summed[0]!r}" if len(summed) > len(ending) / 2 else None

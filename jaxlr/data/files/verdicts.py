@@ -39,12 +39,13 @@ def judge(
         entries = _entries(profile, options)
         if name in numeric:
             verdict: Rule | Problem = Rule("number")
+        elif name in categorical:
+            verdict = _levels(name, profile, entries, used, options)
         elif entries and not profile.numbers and all(truth(word) is not None for word in entries):
             verdict = Rule("truth")
         else:
-            verdict = (
-                name not in categorical and _doubt_numbers(name, profile, entries, options)
-            ) or _levels(name, profile, entries, used, options)
+            doubt = _doubt_numbers(name, profile, entries, options)
+            verdict = doubt or _levels(name, profile, entries, used, options)
         if isinstance(verdict, Problem):
             verdicts.problems.append(verdict)
         else:
@@ -72,6 +73,7 @@ def _doubt_numbers(
         return None
     first, cells = next(iter(entries)), sum(entries.values())
     otherwise = f"categorical={[name]!r} if its values are categories"
+    or_drop = f"pass drop={[name]!r}, or {otherwise}"
     if all(map(is_number, entries)) and options.decimal is None:
         fault = f"column {name!r} holds {profile.where(first)}, where the decimal mark is unclear"
         remedy = f"pass decimal=',' or decimal='.' to name it, or {otherwise}"
@@ -80,9 +82,7 @@ def _doubt_numbers(
         fault = f"column {name!r} holds numbers, but also {profile.where(first)}"
         if len(entries) > 3:
             fault += f" and {len(entries) - 1:,} other texts"
-            return Problem(
-                "text", name, fault, f"correct them, or pass drop={[name]!r}, or {otherwise}"
-            )
+            return Problem("text", name, fault, f"correct them, or {or_drop}")
         remedy = (
             f"correct it, or pass missing_values={list(entries)!r} if that means missing, "
             f"skip_lines=[{profile.lines[first]}] if the row is not data, or {otherwise}"
@@ -91,7 +91,7 @@ def _doubt_numbers(
     shape, count = Counter(_DIGITS.sub("#", w.lstrip("+-−")) for w in entries).most_common(1)[0]
     if count >= max(3, 0.8 * len(entries)) and _QUANTITY.fullmatch(shape):
         fault = f"column {name!r} holds numbers with a unit or sign, as {profile.where(first)}"
-        return Problem("units", name, fault, f"keep the bare numbers, or pass {otherwise}")
+        return Problem("units", name, fault, f"keep the bare numbers, or {or_drop}")
     return None
 
 

@@ -59,6 +59,7 @@ SAVED = {
     "trailing separators below the header": LINES[0] + "\n" + ",\n".join(LINES[1:]),
     "title": "Survey, 2024\n\n" + CLEAN,
     "padded title": "Survey,,,\n,,,\n" + CLEAN,
+    "indented": "".join(f",{line}\n" for line in LINES),
     "group names": ",body,body,\n" + CLEAN,
     "separator line": "sep=;\n" + GERMAN,
     "loose accent": CLEAN.replace("ü", "u\u0308", 1),
@@ -68,7 +69,10 @@ SAVED = {
 
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_as_people_save_it_reads_like_a_clean_one(form):
-    pd.testing.assert_frame_equal(plain(read(SAVED[form])), plain(TRUTH))
+    content = SAVED[form] if isinstance(SAVED[form], bytes) else SAVED[form].encode()
+    chunks = read_chunks(io.BytesIO(content), rows=7)
+    for table in (read(content), pd.concat(map(plain, chunks()))):
+        pd.testing.assert_frame_equal(plain(table), plain(TRUTH))
 
 
 def zipped(data):
@@ -218,9 +222,10 @@ def test_identifiers_stay_text_so_that_training_refuses_them():
 
 
 def test_a_late_chunk_is_read_by_what_the_whole_file_shows(tmp_path):
-    (path := tmp_path / "t.csv").write_text("x,note\n" + "1,\n" * 9 + "NA,a\n2,b\n")
+    (path := tmp_path / "t.csv").write_text("x,note,on\n" + "1,,true\n" * 9 + "NA,a,\n2,b,false\n")
     chunks = list(read_chunks(path, rows=4)())
     assert [chunk["x"].dtype.kind for chunk in chunks] == ["i", "i", "f"]
+    assert all(chunk["on"].dtype.kind == "b" for chunk in chunks)
     assert all(chunk["note"].dtype.kind == "O" for chunk in chunks)
     path.write_text("x,y\n" + "1,a\n" * 9 + "oops,a\n")
     with pytest.raises(DataError, match="'oops' in line 11"):
