@@ -13,7 +13,7 @@ LN3, LN9 = np.log(3), np.log(9)
 
 
 def draw(n, d, n_classes, seed=0, raw=False, signal=1.0):
-    """Rows from a softmax model. `raw` columns are correlated, off-centre and far apart in scale."""
+    """Rows from a softmax model. `raw` columns are correlated, off-centre and unscaled."""
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n, d))
     if raw:

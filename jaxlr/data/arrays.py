@@ -37,7 +37,7 @@ def as_numbers(name: str, values: Any) -> np.ndarray:
     """A NumPy array of real numbers, with no copy where it is one already. Masked means NaN."""
     refuse_tracer(name, values)
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     elif is_pandas(values, "Series") and not isinstance(values.dtype, np.dtype):
         values = values.to_numpy(object, na_value=np.nan)
     try:

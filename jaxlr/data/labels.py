@@ -110,8 +110,9 @@ def class_indices(
     unknown = (indices < 0) if weight is None else (indices < 0) & (weight > 0)
     if unknown.any():
         found = [labels.values[c] if c >= 0 else None for c in np.unique(labels.codes[unknown])]
+        first = place(int(unknown.argmax()), index)
         fault = (
-            f"y has the labels {listing(found)}, the first in {place(int(unknown.argmax()), index)}, "
+            f"y has the labels {listing(found)}, the first in {first}, "
             f"but the classes are {listing(classes)}"
         )
         raise DataError([Problem("labels", None, fault, "spell them alike")])

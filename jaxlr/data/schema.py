@@ -88,7 +88,7 @@ class Schema:
         return values[np.argsort(self.order)] if self.categories else values
 
     def references(self, intercept: bool) -> list[slice]:
-        """The spans whose first level is redundant. With no intercept, the first column has none."""
+        """The spans whose first level is redundant: with no intercept, all but the first."""
         return list(self.spans.values())[0 if intercept else 1 :]
 
     def with_averages(self, stored_coef: Array) -> Array:

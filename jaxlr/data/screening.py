@@ -24,7 +24,7 @@ def mostly_unique(n_values: int, n_rows: int) -> bool:
 
 
 def screen(name: str, counts: Mapping[Hashable, float], declared: bool) -> Problem | None:
-    """What is wrong with a column, given how many rows hold each value. A Categorical is trusted."""
+    """What is wrong with a column, given the rows that hold each value. Categoricals pass."""
     present = {value: count for value, count in counts.items() if value is not None and count}
     if len(present) > limits.MOST_LEVELS:
         fault = f"column {name!r} has {len(present):,} levels"

@@ -91,7 +91,9 @@ def from_chunk(
 def _from_stream(source: Callable[[], Any], options: Options, encoder: Encoder | None) -> Dataset:
     from jaxlr.storage.stream import StreamTable
 
-    chunks, firsts, sizes = sources.rereadable(source, options.missing, options.soft_labels), [], []
+    chunks = sources.rereadable(source, options.missing, options.soft_labels)
+    firsts: list[Chunk] = []
+    sizes: list[int] = []
 
     def count() -> Census:
         census = None
@@ -142,7 +144,7 @@ def _from_devices(given: Given, options: Options, encoder: Encoder | None) -> Da
 
 
 def _everywhere(count: Callable[[], Census]) -> Census:
-    """The census of all processes. An error in one is raised in all, so that none is left waiting."""
+    """The census of all processes. An error in one is raised in all, so none is left waiting."""
     if jax.process_count() == 1:
         census = count()
     else:
@@ -207,7 +209,7 @@ def _medians(options: Options, chunk: Chunk | None) -> np.ndarray | None:
 
 def _class_totals(census: Census, classes: np.ndarray, soft: bool) -> np.ndarray:
     weights = {label: total for label, total in census.labels.weights.items() if total > 0}
-    positions = list(weights) if soft else match(list(weights), items(classes))
+    positions = match(list(weights), range(len(classes)) if soft else items(classes))
     totals = np.zeros(len(classes))
     for position, total in zip(positions, weights.values(), strict=True):
         if 0 <= position < len(classes):  # The encoder names any other label, with its row.

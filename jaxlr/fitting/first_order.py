@@ -1,5 +1,7 @@
 """Training on a batch that lives on the device: with an optimizer, or with the user's gradient."""
 
+from typing import Any
+
 import jax
 import numpy as np
 import optax
@@ -31,7 +33,7 @@ _SINGLE_TOLERANCE = 1e-6
 
 
 def literal_units(formulation: Formulation) -> Formulation:
-    """An optimizer's path depends on the units, so they are exactly those that the user asked for."""
+    """An optimizer's path depends on the units, so they are exactly those asked for."""
     rough, moments = formulation.units.scaling, formulation.moments
     zeros = np.zeros_like(rough.scale)
     if moments is None:
@@ -65,7 +67,7 @@ def _on_device(batch: Batch, scaling: Scaling, dtype: type, batch_size: int | No
     if scaling.fill is not None or scaling.centre.any() or (scaling.scale != 1).any():
         X = X.scaled(scaling)
     if isinstance(X, HostSparse):
-        X = X.traceable(batch_size)  # type: ignore[assignment]
+        X = X.traceable(batch_size)
     X = X.entrywise(lambda values: values if values.dtype == dtype else values.astype(dtype))
     rest = jax.tree.map(lambda v: v.astype(dtype) if v.dtype.kind == "f" else v, batch[1:])
     return jax.device_put(Batch(X, *rest))
@@ -99,7 +101,7 @@ def with_users_gradient(formulation: Formulation, problem: Problem) -> Problem:
 
 def _validation(formulation: Formulation, batch: Batch, dtype: type) -> Validation:
     schema = formulation.units.schema
-    averages = np.zeros((len(schema.categories), schema.n_terms), dtype)
+    averages: np.ndarray = np.zeros((len(schema.categories), schema.n_terms), dtype)
     for row, (name, span) in zip(averages, schema.spans.items(), strict=True):
         row[span] = schema.categories[name].shares
     return Validation(_on_device(batch, formulation.units.scaling, dtype), averages)
@@ -146,8 +148,10 @@ def run_optimizer(
             floor=dtype(problem.value_floor / formulation.divisor),
         )
         capacity = capacity_for(n, batch_size, start.size * options.record_params)
-        summed, gradient = options.reduction == "sum", options.gradient or "both"
-        method = Method(gradient, batch_size, summed, options.record_params, capacity)
+        gradient: Any = options.gradient or "both"
+        method = Method(
+            gradient, batch_size, options.reduction == "sum", options.record_params, capacity
+        )
         stopping = options.stopping._replace(epochs=epochs, tol=tol)
         return optimize(
             task, method, params, opt_state, Driver(stopping, options.seed, gap, report)

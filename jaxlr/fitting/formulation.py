@@ -124,8 +124,9 @@ def initial_params(init: Any, dataset: Dataset) -> Params:
         renamed = init.schema.named and schema.named and set(init.features) != set(schema.terms)
         if renamed or init.classes.tolist() != classes.tolist():
             raise ValueError(
-                f"init has the terms {listing(init.features)} and the classes {listing(init.classes)}, "
-                f"but these rows have {listing(schema.terms)} and {listing(classes)}"
+                f"init has the terms {listing(init.features)} and the classes "
+                f"{listing(init.classes)}, but these rows have {listing(schema.terms)} and "
+                + listing(classes)
             )
         by_name = init.schema.named and schema.named
         order = match(schema.terms, init.features) if by_name else slice(None)

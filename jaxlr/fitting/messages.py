@@ -16,7 +16,7 @@ from jaxlr.fitting.options import Options
 from jaxlr.optimize.outcome import Outcome
 from jaxlr.optimize.separation import Diagnosis
 
-_SMALLER_STEPS = "lower the learning rate, set standardize=True, or use the default solver"
+_RATE = "learning rate, set standardize=True, or use the default solver"
 
 
 def warnings_for(
@@ -31,15 +31,15 @@ def warnings_for(
         terms = [*encoder.schema.stored_terms, "intercept"]
         names = listing((terms[j] for j in np.flatnonzero(diagnosis.dependent.involved)), 24)
         yield DependenceWarning(
-            f"the columns {names} are constant or linearly dependent, so their coefficients are not "
-            "unique, although the probabilities are; drop the redundant ones, or set l2 above 0"
+            f"the columns {names} are constant or linearly dependent, so their coefficients are "
+            "not unique, although the probabilities are; drop the redundant ones, or set l2 above 0"
         )
     ratios = outcome.history.disagreement
     if ratios is not None and (wrong := ~(ratios <= 1)).any():
         whose = "your gradient function" if callable(options.gradient) else "the manual gradient"
         yield GradientWarning(
             f"{whose} and autodiff disagree by {ratios[wrong][0]:.3g} times the rounding bound in "
-            f"epoch {wrong.argmax() + 1}; jaxlr.check.check_gradient names the entry and the likely cause"
+            f"epoch {wrong.argmax() + 1}; jaxlr.check.check_gradient names the entry and the cause"
         )
 
 
@@ -53,9 +53,11 @@ def _separation(diagnosis: Diagnosis, encoder: Encoder) -> str:
         )
     terms = listing((encoder.schema.stored_terms[j] for j in diagnosis.separated), 12)
     if len(diagnosis.classes) == len(encoder.classes):
-        what = f"the classes {classes} are {'completely' if diagnosis.complete else 'partly'} separated"
+        degree = "completely" if diagnosis.complete else "quasi-completely"
+        what = f"the classes {classes} are {degree} separated"
     else:
-        what = f"{classes} can be separated from the other classes"
+        subject = "class {} is" if len(diagnosis.classes) == 1 else "classes {} are"
+        what = f"the {subject.format(classes)} separated from the others"
     firth = ", or firth=True" if len(encoder.classes) == 2 else ""
     return (
         f"no finite optimum exists: {what} by {terms}, so those coefficients would grow without "
@@ -66,26 +68,15 @@ def _separation(diagnosis: Diagnosis, encoder: Encoder) -> str:
 def _shortfall(outcome: Outcome, options: Options) -> str | None:
     epochs, own_solver = len(outcome.history.loss), options.optimizer is None
     if outcome.status == "diverged":
-        return (
-            f"training diverged: the loss went from {outcome.history.loss[0]:.6g} to "
-            f"{outcome.loss:.6g}{'' if outcome.loss > outcome.history.loss[0] else ' and then overflowed'}; "
-            + _SMALLER_STEPS
-        )
+        start, ending = outcome.history.loss[0], f"to {outcome.loss:.6g}"
+        ending = ending if outcome.loss > start else "out of range"
+        return f"training diverged: the loss went from {start:.6g} {ending}; lower the {_RATE}"
     if outcome.status == "stalled":
         remedy = (
-            "raise tol, or look for nearly dependent columns"
-            if own_solver
-            else ("raise the learning rate or tol, or use the default solver")
+            "raise tol, or drop nearly dependent columns" if own_solver else f"raise the {_RATE}"
         )
-        return f"training stalled short of the optimum after {epochs:,} epochs: no step lowers the loss; {remedy}"
+        return f"training stalled after {epochs:,} epochs: no step lowers the loss; {remedy}"
     if outcome.status == "max_steps" and options.tol != 0:
-        remedy = (
-            "raise epochs or l2"
-            if own_solver
-            else (
-                "raise epochs, tune the learning rate, set standardize=True, or use the default solver; "
-                "tol=0 asks for exactly that many epochs"
-            )
-        )
-        return f"training did not converge in {epochs:,} epochs; {remedy}"
+        remedy = "raise epochs or l2" if own_solver else f"raise epochs, tune the {_RATE}"
+        return f"training did not converge in {epochs:,} epochs; {remedy} (tol=0 silences this)"
     return None

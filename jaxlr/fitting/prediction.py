@@ -118,7 +118,7 @@ def _mend_gaps(z: np.ndarray, features: Features, fit: Fit, coef: np.ndarray) ->
     if problems:
         raise DataError(problems)
     rows = np.unique(np.concatenate([np.empty(0, int), *gaps.values()]))
-    if schema.missing == "impute":
+    if schema.medians is not None:
         values = features.numeric[rows]
         values = values.toarray() if is_sparse(values) else np.asarray(values)
         z[rows] = np.where(np.isnan(values), schema.medians, values) @ coef

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 _PATIENCE_SECONDS = 1.0
 
@@ -16,11 +17,12 @@ def _is_watched() -> bool:
 
 @contextmanager
 def progress_bar(wanted: bool | None, total: int | None, unit: str) -> Iterator[Report | None]:
-    """Gives `report(count, loss)`. By default a bar appears after a second, if someone is watching."""
+    """Gives `report(count, loss)`. By default a bar shows after a second, if anyone is there."""
     if not (_is_watched() if wanted is None else wanted):
         yield None
         return
-    due, bars = time.monotonic() + (0 if wanted else _PATIENCE_SECONDS), []
+    due = time.monotonic() + (0 if wanted else _PATIENCE_SECONDS)
+    bars: list[Any] = []
     with ExitStack() as stack:
 
         def report(count: int, loss: float) -> None:

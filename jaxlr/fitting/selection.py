@@ -1,4 +1,4 @@
-"""Chooses a penalty by held-out log-loss. Folds are weights, so X is neither copied nor recompiled."""
+"""Chooses a penalty by held-out log-loss. Folds are weights, so X is never copied."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -14,8 +14,8 @@ from jaxlr.fitting.units import per_class
 from jaxlr.model.hessians import unpack
 from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array, Params
-from jaxlr.optimize.curvature import Diagonal
-from jaxlr.optimize.descent import Goal
+from jaxlr.optimize.curvature import Curvature, Diagonal
+from jaxlr.optimize.descent import Goal, Start
 from jaxlr.optimize.search import TOLERANCE
 from jaxlr.optimize.solver import optimum
 from jaxlr.storage.table import Table
@@ -104,6 +104,7 @@ def choose_penalty(
 
     path: list[np.ndarray] = []
     fold_paths: list[list[np.ndarray]] = [[] for _ in folds]
+    curvatures: list[Curvature | None] = [None] * len(folds)
     start = None
     for step, value in enumerate(grid):
         penalties = {"l2": options.l2, "l1": options.l1, name: value}
@@ -111,11 +112,12 @@ def choose_penalty(
         start = start and start._replace(point=whole.admissible(start.point, problem.penalty))
         start, loss = optimum(problem, start, goal)
         path.append(start.point)
-        for fold, points in zip(folds, fold_paths, strict=True):
+        for i, (fold, points) in enumerate(zip(folds, fold_paths, strict=True)):
             # A fold's optimum moves along the path much as that of all rows does.
             guess = path[-1] + (points[-1] - path[-2]) * (path[-1] != 0) if points else path[-1]
-            part = fold.training.problem(**penalties)
-            points.append(optimum(part, start._replace(point=guess), goal)[0].point)
+            part, once = fold.training.problem(**penalties), goal._replace(confirm=not points)
+            (point, curvatures[i], _), _ = optimum(part, Start(guess, curvatures[i]), once)
+            points.append(point)
         if report:
             report(step + 1, loss / whole.divisor)
 

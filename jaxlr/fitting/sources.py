@@ -116,8 +116,10 @@ def _fingerprint(chunk: Chunk) -> tuple[int, ...]:
     X = chunk.features.numeric
     small = [chunk.weight, chunk.offset, X.indices if is_sparse(X) else None]
     for column in (chunk.labels, *chunk.features.factors.values()):
-        is_factor = isinstance(column, Factor)
-        small += [column.codes, np.array(str(column.values.tolist()))] if is_factor else [column]
+        if isinstance(column, Factor):
+            small += [column.codes, np.array(str(column.values.tolist()))]
+        else:
+            small.append(column)
     values = np.asarray(X.data if is_sparse(X) else X).ravel("K")
     # A wrapping sum of the bits reads X at the speed of memory, which a checksum would not.
     bits = int(values.view(f"u{values.itemsize}").sum(dtype=np.uint64))

@@ -31,9 +31,10 @@ def rough_scaling(glimpse: Matrix, medians: np.ndarray | None) -> Scaling:
 
 
 def _centre_and_reach(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    # Measured from the first row, a constant column has exactly its own value as its centre.
-    centre = rows[0] + (rows - rows[0]).sum(0) / len(rows)
-    return centre, abs(rows - centre).max(0) / 2
+    """A median is exact for a constant column, and an outlier cannot drag it off the other rows."""
+    few = np.sort(rows[:: 1 + len(rows) // 32], axis=0)
+    centre = few[len(few) // 2]
+    return centre, np.maximum(rows.max(0) - centre, centre - rows.min(0)) / 2
 
 
 def uncentred(scaling: Scaling) -> Scaling:

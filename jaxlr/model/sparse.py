@@ -1,15 +1,15 @@
-"""Products with a sparse X: SciPy's on the host, where they are fastest, and JAX's under a trace."""
+"""Products with a sparse X: SciPy's, which are fastest on the host, and JAX's under a trace."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlr.model.params import Array
-from jaxlr.model.products import Scaling
+from jaxlr.model.products import Matrix, Scaling
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,12 @@ class HostSparse:
         X = self.values
         return HostSparse(type(X)((data, X.indices, X.indptr), X.shape))
 
-    def traceable(self, batch_size: int | None = None) -> "Triplets":
+    def traceable(self, batch_size: int | None = None) -> Matrix:
         """The same matrix for JAX, with room for any `batch_size` of its rows."""
         X, lengths = self.values, np.diff(self.values.indptr)
         row = np.repeat(np.arange(X.shape[0], dtype=X.indptr.dtype), lengths)
         room = int(np.sort(lengths)[-batch_size:].sum()) if batch_size else 0
-        return Triplets(X.data, row, X.indices, X.indptr, X.shape, room)
+        return cast(Matrix, Triplets(X.data, row, X.indices, X.indptr, X.shape, room))
 
 
 @jax.tree_util.register_dataclass

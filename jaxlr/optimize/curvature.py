@@ -25,7 +25,7 @@ def hessian_blocks(point: Array, batch: Batch) -> Array:
 def balanced(hessian: Array, l2: Array, free: Array) -> tuple[Array, Array]:
     """The penalised Hessian scaled to a unit diagonal, and the scale, which is 0 where not `free`.
 
-    A trace of damping keeps dependent columns and the softmax's common shift from making it singular.
+    A trace of damping keeps it regular despite dependent columns and the softmax's common shift.
     """
     xp, size = hessian.__array_namespace__(), len(hessian)
     info = xp.finfo(hessian.dtype)

@@ -10,7 +10,15 @@ from jaxlr.optimize.curvature import Curvature, Exact
 from jaxlr.optimize.directions import Compass, Secant, compass_for
 from jaxlr.optimize.planning import Plan
 from jaxlr.optimize.problem import Evaluation, Problem
-from jaxlr.optimize.search import POLISHED, SHORTEST, Search, accepts, aim, shortened
+from jaxlr.optimize.search import (
+    LONGEST_STREAK,
+    POLISHED,
+    SHORTEST,
+    Search,
+    accepts,
+    aim,
+    shortened,
+)
 from jaxlr.storage.table import Table
 
 _IDLE_STEPS = 20  # Steps that lower neither the objective nor the gap, before giving up.
@@ -18,10 +26,11 @@ _TINY = 1e-300
 
 
 class Goal(NamedTuple):
-    """The gap to reach, relative to the objective, and whether to go on while that is cheap."""
+    """The gap to reach, relative to the objective."""
 
     tol: float
-    polish: bool = False
+    polish: bool = False  # Whether to go on for as long as that is worth it.
+    confirm: bool = True  # Whether it takes fresh curvature to count as reached.
 
 
 class Start(NamedTuple):
@@ -56,6 +65,22 @@ class _Guide(NamedTuple):
         l1 = problem.penalty.l1 if problem.penalty.l1.any() else None
         return aim(point, at, self.compass(point, at.gradient, self.secants), l1)
 
+    @property
+    def is_old(self) -> bool:
+        """Whether the curvature was measured at another point."""
+        return self.plan.steps_since > 0 or self.plan.current is None
+
+    def gap(self, search: Search) -> float:
+        """After many steps convergence is slow, and one step's gain understates what is left."""
+        return search.gap * max(1, self.plan.steps / 4)
+
+    def worth_more(self, streak: int, gaps: list[float]) -> bool:
+        """Whether to go on within the tolerance: if that is cheap, or Newton's method creeps."""
+        plan = self.plan
+        cheap = streak * plan.step_cost < max(3e6, plan.steps * plan.step_cost / 10)
+        creeping = isinstance(self.curvature, Exact) and len(gaps) > 1 and gaps[-1] > gaps[-2] / 5
+        return streak < LONGEST_STREAK and (cheap or creeping)
+
     def after(self, search: Search, point: np.ndarray, at: Evaluation) -> "_Guide":
         """The guide after a step. It keeps as many secants as cost little beside a pass."""
         step, change = (point - search.point).ravel(), (at.gradient - search.at.gradient).ravel()
@@ -75,44 +100,51 @@ def _guide_at(
     return _Guide(plan.measured(), curvature, compass_for(curvature, problem.penalty), secants)
 
 
+def _begin(problem: Problem, start: Start) -> Iterator[Iterate]:
+    """The start; and then the origin if that is better, since from saturated logits steps crawl."""
+    point, at = start.point, problem.evaluate(start.point)
+    if point[..., :-1].any() and not at.value <= (best := problem.origin_value()) + 1e-6 * abs(
+        best
+    ):
+        yield Iterate(point, at, math.inf, False, None)
+        yield Iterate(problem.origin(), problem.evaluate(problem.origin()), math.inf, False, None)
+    else:
+        yield Iterate(point, at, math.inf, False, start.curvature)
+
+
 def descend(problem: Problem, start: Start, goal: Goal) -> Iterator[Iterate]:
     """Yields the start and then each step, until the goal is reached or no step helps."""
-    point, curvature, sample = start
-    at, plan = problem.evaluate(point), Plan.of(problem, sample)
-    if point[..., :-1].any() and not at.value <= (origin := problem.origin_value()) + 1e-6 * abs(
-        origin
-    ):
-        yield Iterate(point, at, math.inf, False, None)  # From saturated logits, steps would crawl.
-        point, at, curvature = problem.origin(), problem.evaluate(problem.origin()), None
+    *abandoned, (point, at, _, _, curvature) = _begin(problem, start)
+    yield from abandoned
+    plan, floor = Plan.of(problem, start.sample), problem.value_floor
     if curvature is None:
         guide = _guide_at(problem, point, plan)
     else:
         guide = _Guide(plan, curvature, compass_for(curvature, problem.penalty))
     gaps: list[float] = []
-    floor, lowest, idle, polishing = problem.value_floor, at.value, 0, 0
+    lowest, idle, streak = at.value, 0, 0  # The streak counts points within the tolerance.
 
     while True:
         search, size = guide.search(problem, point, at), abs(at.value) + floor
-        target = max(_TINY, size * (POLISHED if polishing else goal.tol))
-        if not problem.is_perfect(at.value) and guide.plan.due(
-            [*gaps[-5:], max(_TINY, search.gap)], target
-        ):
+        # Old curvature may be far too high by now, and would then hide part of the gap.
+        arriving = goal.confirm and not streak and guide.gap(search) < goal.tol * size
+        target = max(_TINY, size * (POLISHED if streak else goal.tol))
+        due = arriving or guide.plan.due([*gaps[-5:], max(_TINY, search.gap)], target)
+        if due and guide.is_old and not problem.is_perfect(at.value):
             guide = _guide_at(problem, point, guide.plan, guide.secants)
             search = guide.search(problem, point, at)
         gaps.append(max(_TINY, search.gap))
-
-        # After many steps convergence is slow, and then one step's gain understates what is left.
-        gap, plan = search.gap * max(1, guide.plan.steps / 4), guide.plan
-        converged = bool(polishing or gap < goal.tol * size)
-        yield Iterate(point, at, gap, converged, guide.curvature)
-        polishing += converged
-        cheap = polishing * plan.step_cost < max(3e6, plan.steps * plan.step_cost / 10)
-        if converged and not (goal.polish and cheap and gap > POLISHED * size):
+        gap = guide.gap(search)
+        streak = streak + 1 if gap < goal.tol * size * (100 if streak else 1) else 0
+        yield Iterate(point, at, gap, streak > 0, guide.curvature)
+        if streak and not (
+            goal.polish and gap > POLISHED * size and guide.worth_more(streak, gaps)
+        ):
             return
 
         found = _line_search(problem, search)
-        if found is None and not converged and (plan.steps_since or plan.current is None):
-            guide = _guide_at(problem, point, plan)  # Old curvature may be to blame.
+        if found is None and not streak and guide.is_old:
+            guide = _guide_at(problem, point, guide.plan)
             found = _line_search(problem, search := guide.search(problem, point, at))
         if found is None or idle > _IDLE_STEPS:
             return

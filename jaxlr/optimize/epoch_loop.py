@@ -112,7 +112,7 @@ def _choose(condition: Array, first: Any, second: Any) -> Any:
 
 def _updated(task: Task, step: Step, share: Array, moving: Any, at: Evaluation) -> Any:
     """(params, opt_state) after one update. L1 follows as a proximal step."""
-    params, opt_state = step.apply(*moving, at)
+    params, opt_state = step.apply(moving[0], moving[1], at)
     if task.l1 is not None:
         params = unpack(soft_threshold(pack(params), sgd_rate(task.update) * share * task.l1))
     return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), (params, opt_state), moving)
@@ -214,7 +214,9 @@ def run_epochs(
             idle = moving, jnp.zeros_like(now.loss) if compared else None
             moved, disagreement = jax.lax.cond(running, take, lambda: idle)
         still = jnp.where((pack(moved[0]) == pack(state.params)).all(), state.still + 1, 0)
-        state = _choose(running, State(*moved, now.epoch + 1, still, now, state.best), state)
+        state = _choose(
+            running, State(moved[0], moved[1], now.epoch + 1, still, now, state.best), state
+        )
         entry = Record(
             now.loss,
             nearness,

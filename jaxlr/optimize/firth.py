@@ -9,7 +9,7 @@ from jaxlr.model.objective import Batch, batch_logits, sum_over_rows
 from jaxlr.model.params import Array
 from jaxlr.optimize.curvature import Exact
 from jaxlr.optimize.problem import Evaluation, Problem, loss_and_gradient
-from jaxlr.optimize.separation import Span, column_span
+from jaxlr.optimize.spans import Span, column_span
 from jaxlr.storage.table import Table
 
 

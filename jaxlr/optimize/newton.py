@@ -15,7 +15,7 @@ from jaxlr.model.params import Array
 from jaxlr.model.products import Scaling
 from jaxlr.optimize.curvature import Diagonal, balanced, diagonal_sums, hessian_blocks
 from jaxlr.optimize.problem import Evaluation, Penalty, centred, loss_and_gradient
-from jaxlr.optimize.search import Search, accepts, aim, shortened
+from jaxlr.optimize.search import LONGEST_STREAK, Search, accepts, aim, shortened
 from jaxlr.storage.pieces import Piece, piece_total
 
 MOST_TRIALS = 100
@@ -31,7 +31,7 @@ class Run(NamedTuple):
     search: Search
     steps: Array
     trials: Array
-    converged: Array
+    streak: Array  # Trials since the gap came within the tolerance.
     done: Array
     losses: Array  # The objective at the start and after each step.
 
@@ -75,7 +75,7 @@ def _with_blocks(point: Array, batch: Batch) -> tuple[Evaluation, Array]:
 def newton(
     total: Total, start: Array, penalty: Penalty, tol: Array, polished: Array, floor: Array
 ) -> Run:
-    """Runs until the relative gap is under `tol`, and on towards `polished` while it falls fast."""
+    """Runs until the relative gap is under `tol`, and on towards `polished`."""
 
     def propose(point: Array) -> Search:
         if math.prod(point.shape) <= MOST_FACTORED:
@@ -90,16 +90,15 @@ def newton(
         accepted = (run.trials == 0) | accepts(old, new.at)
         search = jax.tree.map(partial(jnp.where, accepted), new, shortened(old, new.at))
         steps, size = run.steps + accepted, search.at.value + floor
-        converged = search.gap < tol * size
-        finished = (search.gap < polished * size) | (search.gap > old.gap / 4)
-        done = (converged & finished) | jnp.isnan(search.gap) | (run.trials + 1 == MOST_TRIALS)
+        streak = jnp.where(search.gap < tol * size, run.streak + 1, 0)
+        done = ~(search.gap >= polished * size) | (streak == LONGEST_STREAK)
         losses = jnp.where(jnp.arange(MOST_TRIALS) == steps, search.at.value, run.losses)
-        return Run(search, steps, run.trials + 1, converged, done, losses)
+        return Run(search, steps, run.trials + 1, streak, done, losses)
 
     zero, huge = jnp.zeros_like(start), jnp.array(jnp.inf, start.dtype)
     search = Search(start, Evaluation(huge, zero), zero, -huge, jnp.zeros_like(huge))
-    run = Run(search, -1, 0, False, False, jnp.zeros(MOST_TRIALS, start.dtype))
-    return jax.lax.while_loop(lambda run: ~run.done, advance, run)
+    run = Run(search, -1, 0, 0, False, jnp.zeros(MOST_TRIALS, start.dtype))
+    return jax.lax.while_loop(lambda run: ~run.done & (run.trials < MOST_TRIALS), advance, run)
 
 
 @partial(jax.jit, static_argnames="block")
@@ -108,4 +107,4 @@ def newton_on_piece(piece: Piece, scaling: Scaling, block: int, *problem: Any) -
     run = newton(
         lambda function, *args: piece_total(function, args, piece, scaling, block), *problem
     )
-    return run.search.point, run.losses, run.steps, run.converged
+    return run.search.point, run.losses, run.steps, run.streak > 0

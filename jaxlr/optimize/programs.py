@@ -32,14 +32,14 @@ class _Update:
         arguments = (params, gradient, state, extra["value"])
         traced, shapes = _trace(self.optimizer, extra["value_fn"], *arguments)
         results = jaxpr_as_fun(_without_decay(traced, 1))(*jax.tree.leaves(arguments))
-        return jax.tree.structure(shapes).unflatten(results)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def as_argument(optimizer: Optimizer, params: Params, state: Any) -> Partial:
     """The update function in a form that `jit` takes as an argument."""
     require_optimizer(optimizer)
     if sgd_rate(optimizer.update) is not None:
-        return optimizer.update  # type: ignore[return-value]
+        return optimizer.update
     leaves, structure = jax.tree.flatten((params, state))
     plain = Optimizer(optimizer.init, optimizer.update)
     takes_extras = isinstance(optimizer, optax.GradientTransformationExtraArgs)
@@ -57,25 +57,22 @@ def _identified(
     )
     params, state = structure.unflatten(types)
     if find_state(state, optax.LookaheadState) is not None:
-        raise ValueError(LOOKAHEAD)
+        raise ValueError(
+            "optax.lookahead cannot work here: it needs two sets of parameters, fast and slow, and "
+            "a model has one; use its inner optimizer alone"
+        )
     value = jax.ShapeDtypeStruct((), params.coef.dtype)
     try:
         traced, _ = _trace(optimizer, lambda p: optax.tree.vdot(p, p), params, params, state, value)
     except Exception as error:
         raise ValueError(
-            "this optimizer cannot work here: it is given the gradient, the parameters, and `value`, "
+            "this optimizer cannot work here: it is given the gradient, the parameters, `value`, "
             f"`grad` and `value_fn`, and with those it fails with {type(error).__name__}: {error}"
         ) from error
     constants = list(_constants(traced))
     if any(isinstance(constant, jax.core.Tracer) for constant in constants):
         return Partial(_Update(optimizer, optimizer.update))
     return Partial(_Update(optimizer, (str(traced), *(np.asarray(c).tobytes() for c in constants))))
-
-
-LOOKAHEAD = (
-    "optax.lookahead cannot work here: it needs two sets of parameters, fast and slow, and a model "
-    "has one; use its inner optimizer alone"
-)
 
 
 def _trace(optimizer: Any, value_fn: ValueFunction, *arguments: Any) -> tuple[Any, Any]:

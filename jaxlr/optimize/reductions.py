@@ -114,7 +114,9 @@ def _on_working_sets(
             table=_with_columns(problem, table, X.columns(columns), units),
             penalty=problem.penalty.take(entries),
         )
-        steps = descend(part, Start(point[..., entries]), goal if final else Goal(1e-4))
+        steps = descend(
+            part, Start(point[..., entries]), goal if final else Goal(1e-4, confirm=False)
+        )
         for count, iterate in enumerate(steps):
             if count and last is not None:
                 yield last._replace(converged=False)

@@ -7,6 +7,9 @@ from jaxlr.optimize.problem import Evaluation
 
 TOLERANCE = 1e-10  # The default for the gap to the optimum, relative to the objective.
 POLISHED = 1e-19  # At default settings, steps that cost next to nothing go on to this.
+# One far outlier makes Newton's method creep down its exponential tail, with a tiny gap that hides
+# the true one. So polishing goes on for up to this many steps, even if they gain little.
+LONGEST_STREAK = 25
 SHORTEST = 1e-14  # A line search gives up when its step has shrunk by this factor.
 
 
@@ -34,7 +37,7 @@ class Search(NamedTuple):
 
 
 def aim(point: Array, at: Evaluation, direction: Array, l1: Array | None = None) -> Search:
-    """Starts a line search. Saturated rows have no curvature, so the first trial's reach is capped."""
+    """Starts a line search. Saturated rows have no curvature, so its reach is capped."""
     xp = point.__array_namespace__()
     slope = (at.gradient * direction).sum()
     if l1 is not None:

@@ -20,17 +20,14 @@ from jaxlr.model.hessians import assemble, pack, row_mass, unpack, weighted_gram
 from jaxlr.model.objective import Batch, batch_logits, link_of, sum_over_rows
 from jaxlr.model.params import Array
 from jaxlr.model.softmax_rows import others, pair_products, probabilities
-from jaxlr.optimize.curvature import Diagonal, Exact
+from jaxlr.optimize.curvature import Diagonal, Exact, Inverse
 from jaxlr.optimize.newton import hessian_times
 from jaxlr.optimize.planning import cost_of, draw_sample
 from jaxlr.optimize.problem import Problem, centred
-from jaxlr.storage.table import Table
-
-_EPS = float(np.finfo(float).eps)
-_INVOLVED = 1e-5  # The least share of a unit direction that counts as taking part in it.
+from jaxlr.optimize.spans import EPS, INVOLVED, Span, column_span, split
 
 
-def probability_floor(n_rows: int, eps: float = _EPS) -> float:
+def probability_floor(n_rows: int, eps: float = EPS) -> float:
     """Smaller probabilities are raised to this, or rounding would hide their curvature."""
     return max(eps**0.64, min(100 * eps * n_rows, eps**0.5))
 
@@ -71,50 +68,10 @@ def _remaining_blocks(point: Array, floor: Array, step: Array, batch: Batch) -> 
     return weighted_grams(batch.X, pair_products(~vanishing * (batch.weight > 0) * 1.0))
 
 
-def _gram(batch: Batch) -> Array:
-    return weighted_grams(batch.X, (batch.weight > 0)[None] * 1.0)[0]
-
-
 def contrast_hessian(blocks: np.ndarray, point: np.ndarray) -> np.ndarray:
     """The Hessian with class 0 held still."""
     first = point.shape[-1] if point.ndim == 2 else 0
     return assemble(blocks, point.ndim == 2)[first:, first:]
-
-
-class Span(NamedTuple):
-    """A positive semidefinite matrix, split after scaling it to a unit diagonal."""
-
-    range: np.ndarray  # Columns B with Bᵀ M B = I.
-    null: np.ndarray  # Orthonormal columns, in the scaled units.
-    scale: np.ndarray  # Takes those columns to the matrix's own units.
-
-    @property
-    def involved(self) -> np.ndarray:
-        """Which entries take part in the null space."""
-        return np.linalg.norm(self.null, axis=1) > _INVOLVED
-
-    def determines(self, contrasts: np.ndarray) -> np.ndarray:
-        """Which rows c give a cᵀθ that no direction in the null space changes."""
-        scaled = contrasts * self.scale
-        return np.linalg.norm(scaled @ self.null, axis=-1) <= _INVOLVED * np.linalg.norm(
-            scaled, axis=-1
-        )
-
-
-def split(matrix: np.ndarray, free: np.ndarray, smallest: float | None = None) -> Span:
-    """Splits the `free` part of a matrix. By default, an eigenvalue is 0 within rounding."""
-    diagonal = matrix.diagonal()
-    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
-    values, part = np.linalg.eigh((matrix * scale * scale[:, None])[np.ix_(free, free)])
-    vectors = np.zeros((len(free), len(values)))
-    vectors[free] = part
-    kept = values > (smallest or _EPS * (256 + 16 * len(values)))
-    return Span(scale[:, None] * vectors[:, kept] / np.sqrt(values[kept]), vectors[:, ~kept], scale)
-
-
-def column_span(table: Table, free: np.ndarray) -> Span:
-    """The span of the `free` columns of [X, 1], over the rows that carry weight."""
-    return split(table.total(_gram), free)
 
 
 class Diagnosis(NamedTuple):
@@ -196,7 +153,7 @@ def _diagnose_exactly(problem: Problem, point: np.ndarray) -> Diagnosis:
     directions = (limit.scale[:, None] * limit.null).reshape(n_contrasts, width, -1)
     directions = _sparsest(directions / columns.scale[:, None], columns.null)
     sizes = np.linalg.norm(directions, axis=(0, 2))
-    terms = _by_weight(point, sizes > _INVOLVED * sizes.max())
+    terms = _by_weight(point, sizes > INVOLVED * sizes.max())
     return Diagnosis(dependent, terms, _classes_apart(directions), limit=limit)
 
 
@@ -220,7 +177,7 @@ def _classes_apart(directions: np.ndarray) -> np.ndarray:
     moves = np.concatenate([np.zeros_like(directions[:1]), directions]).reshape(
         len(directions) + 1, -1
     )
-    near = _INVOLVED * abs(moves).max()
+    near = INVOLVED * abs(moves).max()
     group = max((abs(moves - move).max(1) <= near for move in moves), key=np.sum)
     return np.flatnonzero(~group) if group.sum() > 1 else np.arange(len(moves))
 
@@ -230,19 +187,18 @@ def _diagnose_large(problem: Problem, point: np.ndarray) -> Diagnosis:
     table, free, size = problem.table, problem.penalty.unpenalised, point.size
     inverse = Diagonal.measure(table, point).inverse(problem.penalty._replace(free=free))
 
-    def operator(function: object) -> scipy.sparse.linalg.LinearOperator:
-        assert callable(function)
+    def operator(function: Inverse) -> scipy.sparse.linalg.LinearOperator:
         return scipy.sparse.linalg.LinearOperator(
             (size, size), lambda v: free * function(v.reshape(point.shape)), dtype=float
         )
 
-    step, _ = scipy.sparse.linalg.cg(
+    flat, _ = scipy.sparse.linalg.cg(
         operator(lambda v: table.total(hessian_times, point, v)),
         -(free * problem.evaluate(point).gradient).ravel(),
         maxiter=50,
         M=operator(lambda v: centred(inverse(v))),
     )
-    step = step.reshape(point.shape)
+    step = flat.reshape(point.shape)
     columns = column_span(table, free) if len(free) <= MOST_HESSIAN_ROWS // 2 else None
     dependent = columns if columns is not None and columns.null.size else None
     if not table.total(count_retreats, point, 0.0, step):
@@ -250,10 +206,3 @@ def _diagnose_large(problem: Problem, point: np.ndarray) -> Diagnosis:
     moved = abs(np.atleast_2d(step)) > 0.01 * abs(step).max()
     classes = np.flatnonzero(moved.any(1)) if point.ndim == 2 else np.arange(2)
     return Diagnosis(dependent, _by_weight(step, moved.any(0)), classes)
-
-
-def least_norm(problem: Problem, point: np.ndarray, loss: float, dependent: Span) -> np.ndarray:
-    """The equally good point that dependent columns share most evenly, in standardised units."""
-    null, scale = dependent.null, dependent.scale
-    even = point - point / scale @ null @ null.T * scale
-    return even if problem.evaluate(even).value <= loss + 1e-12 * abs(loss) else point

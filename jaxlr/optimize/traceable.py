@@ -42,7 +42,7 @@ def solve(
     Derivatives with respect to X, soft labels, weights, offsets and `l2` come from the optimality
     condition, not from unrolling the solver. Where `info.converged` is False they are NaN.
 
-    >>> X, y = jnp.array([[0.0], [0], [0], [0], [1], [1], [1], [1]]), jnp.array([1, 0, 0, 0, 1, 1, 1, 0])
+    >>> X, y = jnp.repeat(jnp.array([[0.0], [1.0]]), 4, 0), jnp.array([1, 0, 0, 0, 1, 1, 1, 0])
     >>> slopes = jax.vmap(lambda l2: solve(X, y, 2, l2=l2)[0].coef[0])(jnp.array([0.0, 0.1]))
     >>> [round(float(slope), 3) for slope in slopes]
     [2.197, 0.778]
@@ -58,7 +58,7 @@ def solve(
         raise ValueError(f"init has shape {start.coef.shape}, which is not for {n_classes} classes")
     start, batch, l2 = prepare(start, X, y, **loss_options)
     default = TOLERANCE if X.dtype == jnp.float64 else _SINGLE_TOLERANCE
-    limits = (default, POLISHED if X.dtype == jnp.float64 else 1e-13) if tol is None else (tol, tol)
+    limits = (default, POLISHED if X.dtype == jnp.float64 else 1e-11) if tol is None else (tol, tol)
     return _solve(None if init is None else start, start, batch, l2, *limits)
 
 
@@ -114,7 +114,7 @@ def _optimum(start: Array, batch: Batch, penalty: Penalty, tol: Array, polished:
         return count_retreats(point, least, newton_step, batch) == 0
 
     finite = all_present & jax.lax.cond(may_separate, is_finite, lambda: True)
-    return point, run.converged & finite, run.steps
+    return point, (run.streak > 0) & finite, run.steps
 
 
 @jax.custom_jvp

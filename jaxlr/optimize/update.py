@@ -36,7 +36,7 @@ def update_step(
 ) -> tuple[Params, Any, StepInfo]:
     """One jitted step. "both" applies the manual gradient and compares it with autodiff.
 
-    `info.disagreement` is their largest difference over a bound on rounding error: above 1 is a bug.
+    `info.disagreement` is their largest difference over a bound on rounding: above 1 is a bug.
 
     >>> import jaxlr
     >>> params, optimizer = jaxlr.init_params(1, 2), jaxlr.sgd(1.0)

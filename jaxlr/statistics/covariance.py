@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from jaxlr.data.arrays import is_sparse
 from jaxlr.data.factors import MISSING
 from jaxlr.data.labels import read_labels
 from jaxlr.fitting.formulation import Formulation
@@ -33,7 +34,7 @@ def _score_blocks(point: Array, power: Array, batch: Batch) -> Array:
 
 
 def row_spread(table: Table, point: np.ndarray, sampling: bool) -> np.ndarray:
-    """Σ w s sᵀ over the rows' scores s. A sampling weight scales one row's score, so it is squared."""
+    """Σ w s sᵀ over the rows' scores s. A sampling weight scales one score, so it is squared."""
     return contrast_hessian(table.total(_score_blocks, point, 2.0 if sampling else 1.0), point)
 
 
@@ -59,7 +60,7 @@ def cluster_spread(
     for residual in R[1:] if R.ndim == 2 else [R]:
         by_cluster = scipy.sparse.csr_array((residual, (codes, np.arange(len(codes)))))
         parts = [by_cluster @ part for part in _columns(batch.X)] + [by_cluster.sum(1)[:, None]]
-        sums += [part.toarray() if scipy.sparse.issparse(part) else part for part in parts]
+        sums += [part.toarray() if is_sparse(part) else part for part in parts]
     scores = np.hstack(sums)
     return count / (count - 1) * scores.T @ scores, count
 

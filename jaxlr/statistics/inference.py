@@ -1,28 +1,21 @@
 """`summary`: standard errors, tests and intervals, where they are valid."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr, ndtri
 
-from jaxlr import limits
 from jaxlr.data.chunks import Given
-from jaxlr.data.encoding import Encoder
 from jaxlr.data.factors import items
-from jaxlr.fitting.dataset import load
-from jaxlr.fitting.formulation import Formulation, formulate
-from jaxlr.fitting.options import Options
+from jaxlr.fitting.formulation import Formulation
 from jaxlr.fitting.result import Fit
-from jaxlr.model.hessians import pack
-from jaxlr.optimize.curvature import hessian_blocks
 from jaxlr.optimize.descent import Goal
-from jaxlr.optimize.firth import with_firth
-from jaxlr.optimize.problem import Problem, measure_by_hand
-from jaxlr.optimize.separation import Diagnosis, contrast_hessian, contrasts_of, diagnose, split
+from jaxlr.optimize.problem import measure_by_hand
 from jaxlr.optimize.solver import optimum
 from jaxlr.statistics.covariance import cluster_spread, row_spread
+from jaxlr.statistics.estimate import Estimate, estimate_of, reload, require_valid
 from jaxlr.statistics.report import LikelihoodRatio, Summary
 from jaxlr.storage.threads import single_threaded_blas
 
@@ -37,10 +30,6 @@ _NOTES = {
     "separated": "separated: no finite estimate exists; the other terms are those of the limit.",
     "dependent": "dependent: a combination of other columns, so it has no estimate of its own.",
 }
-_OTHER_DATA = (
-    "these are not the rows that the model was trained on ({}), and standard errors hold only for "
-    "those; pass the same X, y, sample_weight and offset, or use evaluate to score other rows"
-)
 
 
 def summary(
@@ -71,10 +60,10 @@ def summary(
         raise ValueError(f"cov is {cov!r}, but must be 'classical', 'robust' or 'sampling'")
     if not 0 < level < 1:
         raise ValueError(f"level is {level}, but must lie between 0 and 1")
-    _require_valid(fit, cov != "classical" or clusters is not None)
+    require_valid(fit, cov != "classical" or clusters is not None)
     with jax.enable_x64(True), single_threaded_blas():
-        formulation = _reload(fit, Given(X, y, sample_weight, offset))
-        estimate = _estimate(fit, formulation)
+        formulation = reload(fit, Given(X, y, sample_weight, offset))
+        estimate = estimate_of(fit, formulation)
         covariance, errors = estimate.covariance, _ERRORS[cov]
         if clusters is not None:
             spread, count = cluster_spread(formulation, estimate.point, clusters)
@@ -97,102 +86,15 @@ def summary(
             "Likelihood tests assume independent, equally sampled rows, so they are left out."
         )
     first, second = items(fit.classes)[:2]
-    title = f"Logistic regression: {repr(second) if len(fit.classes) == 2 else 'each class'} against {first!r}"
+    compared = repr(second) if len(fit.classes) == 2 else "each class"
+    title = f"Logistic regression: {compared} against {first!r}"
     n_obs = fit.counts.rows if cov == "sampling" else fit.counts.weight
     return Summary(
         table, covariances, title, errors, level, n_obs, notes=tuple(notes), **statistics
     )
 
 
-def _require_valid(fit: Fit, sandwich: bool) -> None:
-    settings = fit.settings
-    refusals = {
-        "the fit is penalised, which biases its coefficients; refit with l2=0 and l1=0, or firth=True": (
-            settings.l2 or settings.l1
-        ),
-        "the fit is class-weighted, so its rows are not a sample of the population; refit without "
-        "class_weight": settings.class_weight is not None,
-        "the fit imputed missing values, which would count as if they had been observed; refit with "
-        'missing="drop"': fit.counts.imputed,
-        f"the fit has not converged (its status is {fit.status!r}); refit with the default solver": (
-            fit.status not in ("converged", "separated")
-        ),
-        "sandwich errors do not hold for Firth's estimates; use cov='classical'": settings.firth
-        and sandwich,
-        f"the fit has more than {limits.MOST_HESSIAN_ROWS:,} coefficients, the limit for inverting "
-        "the Hessian; use fewer terms": pack(fit.params).size > limits.MOST_HESSIAN_ROWS,
-    }
-    for reason, applies in refusals.items():
-        if applies:
-            raise ValueError(f"no valid standard errors: {reason}")
-
-
-def _reload(fit: Fit, given: Given) -> Formulation:
-    settings = fit.settings
-    needed = {"sample_weight": settings.weighted, "offset": settings.has_offset}
-    for name, used in needed.items():
-        if used and getattr(given, name) is None and not callable(given.X):
-            raise ValueError(f"this model was trained with {name}, so pass the same {name}= here")
-    options = Options(
-        reduction=settings.reduction,
-        intercept=settings.intercept,
-        soft_labels=settings.soft_labels,
-        missing="error" if fit.schema.missing == "error" else "drop",
-    )
-    dataset = load(given, options, Encoder(fit.schema, fit.classes))
-    if not np.isclose(weight := dataset.class_totals.sum(), fit.counts.weight, rtol=1e-9, atol=0):
-        raise ValueError(
-            _OTHER_DATA.format(f"they count {weight:,.10g}, not {fit.counts.weight:,.10g}")
-        )
-    return formulate(dataset, options)
-
-
-class _Estimate(NamedTuple):
-    """A fit in working units. The covariance is that of the contrasts with class 0."""
-
-    problem: Problem
-    point: np.ndarray
-    diagnosis: Diagnosis
-    covariance: np.ndarray
-
-
-def _estimate(fit: Fit, formulation: Formulation) -> _Estimate:
-    problem, point = formulation.problem(0.0, 0.0), formulation.units.from_user(fit.params)
-    if fit.settings.firth:
-        penalised, columns = with_firth(problem, formulation.units.scaling.scale)
-        at, diagnosis = penalised.evaluate(point), Diagnosis(columns if columns.null.size else None)
-    else:
-        at = problem.evaluate(point)
-    trained, rounding = fit.loss * formulation.divisor, float(np.finfo(fit.params.coef.dtype).eps)
-    if not abs(at.value - trained) <= 0.5 * rounding**0.5 * (abs(trained) + problem.lightest):
-        found = f"their loss is {at.value / formulation.divisor:.10g}, not {fit.loss:.10g}"
-        raise ValueError(_OTHER_DATA.format(found))
-    if not fit.settings.firth:
-        diagnosis = diagnose(problem, point, at.value, True) if fit.notes else Diagnosis()
-
-    hessian = contrast_hessian(problem.table.total(hessian_blocks, point), point)
-    if diagnosis.complete:
-        return _Estimate(problem, point, diagnosis, np.zeros_like(hessian))
-    if diagnosis.limit is not None:
-        basis = diagnosis.limit.range
-    else:
-        columns = diagnosis.dependent
-        one_class = (
-            np.eye(point.shape[-1])[:, problem.penalty.free] if columns is None else columns.range
-        )
-        basis = np.kron(np.eye(len(hessian) // point.shape[-1]), one_class)
-    information = basis.T @ hessian @ basis
-    root = basis @ split(information, np.ones(len(information), bool), 1e-300).range
-    mean_weight = problem.class_totals.sum() / problem.table.n_rows
-    if (distance := np.linalg.norm(contrasts_of(at.gradient) @ root) / mean_weight**0.5) > 0.05:
-        raise ValueError(
-            f"no valid standard errors: the fit has not converged, being {distance:.2g} standard "
-            "errors from the optimum; refit with the default solver and the default tol"
-        )
-    return _Estimate(problem, point, diagnosis, root @ root.T)
-
-
-def _statistics(fit: Fit, estimate: _Estimate, independent: bool) -> dict[str, Any]:
+def _statistics(fit: Fit, estimate: Estimate, independent: bool) -> dict[str, Any]:
     problem, point, diagnosis, _ = estimate
     fitted = -float(measure_by_hand(problem.table, point).value)
     if fit.settings.firth:
@@ -230,7 +132,7 @@ def _terms(formulation: Formulation, free: np.ndarray) -> tuple[list[str], np.nd
 
 
 def _table(
-    fit: Fit, formulation: Formulation, estimate: _Estimate, covariance: np.ndarray, level: float
+    fit: Fit, formulation: Formulation, estimate: Estimate, covariance: np.ndarray, level: float
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     problem, point, diagnosis, _ = estimate
     (names, rows), n_contrasts = _terms(formulation, problem.penalty.free), len(fit.classes) - 1

@@ -49,9 +49,8 @@ def all_reduce(partials: Sequence[Any], devices: Sequence[jax.Device]) -> Any:
     flat = np.asarray(add(stacked).addressable_data(0))
     leaves, structure = jax.tree.flatten(partials[0])
     values = np.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1])
-    return structure.unflatten(
-        v.reshape(leaf.shape) for v, leaf in zip(values, leaves, strict=True)
-    )
+    shaped = [value.reshape(leaf.shape) for value, leaf in zip(values, leaves, strict=True)]
+    return jax.tree.unflatten(structure, shaped)
 
 
 def gather(record: Any) -> list[Any]:

@@ -10,7 +10,7 @@ from jaxlr.model.products import Coded, Dense, Matrix, Scaling
 from jaxlr.model.sparse import HostSparse
 
 RowSum = Callable[..., Any]
-"""`function(*args, batch)`: a pytree of sums over the batch. Its identity keys a compiled program."""
+"""`function(*args, batch)`: a pytree of sums over the batch. It is compiled once."""
 
 GLIMPSE_ROWS = 256
 

@@ -124,7 +124,7 @@ def time_limit(seconds: float) -> Iterator[None]:
 def loosest(
     peer: Callable[[float], Any], good: Callable[[Any], bool], limit: float
 ) -> float | None:
-    """The loosest tolerance at which a peer is accurate enough, unless it runs out of time first."""
+    """The loosest tolerance at which a peer is accurate enough within the time limit."""
 
     def passes(tol: float) -> bool | None:
         try:

@@ -50,7 +50,8 @@ def _streamed(folder: Path) -> Row:
             yield np.load(path), np.load(path.with_name("y" + path.name[1:]))
 
     seconds, fit = timed(partial(jaxlr.train, chunks, l2=1, reduction="sum"))
-    note = f"{fit.status} in {len(passes)} passes; the whole process peaks at {resident_bytes('VmHWM') / 1e6:.0f} MB"
+    peak = resident_bytes("VmHWM") / 1e6
+    note = f"{fit.status} in {len(passes)} passes; the whole process peaks at {peak:.0f} MB"
     return Row(
         "4 GB in 100 chunks on disk", seconds, note, read=timed(lambda: sum(1 for _ in chunks()))[0]
     )

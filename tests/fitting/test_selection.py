@@ -33,9 +33,9 @@ def test_scaling_medians_and_levels_are_learned_inside_each_fold(name, n_classes
     assert_allclose(fit.cv.loss, expected, rtol=1e-6)
     assert fit.cv.best == getattr(fit.settings, name) == grid[expected.argmin()]
     for coef, value in zip(fit.cv.path.coef, grid, strict=True):
-        assert_allclose(
-            coef, jaxlr.train(X, y, **{name: value}, **options).params.coef, rtol=1e-4, atol=1e-7
-        )
+        # Under L1, how levels and intercepts share an effect is not unique. The slopes are.
+        alone = jaxlr.train(X, y, **{name: value}, **options)
+        assert_allclose(coef[:3], alone.params.coef[:3], rtol=1e-5, atol=1e-9)
 
 
 def test_a_large_search_is_as_exact_and_compiles_no_more_for_other_folds():

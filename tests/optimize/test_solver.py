@@ -79,6 +79,16 @@ def test_rare_columns_that_a_sample_misses():
     assert_optimal(X, y, 1e-2)
 
 
+@pytest.mark.parametrize("n", [500, 30_000])
+@pytest.mark.parametrize("sentinel", [1e5, 1e9, 1e13])
+def test_one_huge_value_on_the_right_side_changes_nothing(n, sentinel):
+    X, y = draw(n, 8, 4)
+    clean = jaxlr.train(X[1:], y[1:], l2=1, reduction="sum")
+    X[0, 0], y[0] = sentinel, clean.params.coef[0].argmax()
+    fit = jaxlr.train(X, y, l2=1, reduction="sum")
+    assert fit.converged and fit.loss == pytest.approx(clean.loss, rel=1e-9)
+
+
 def test_powers_of_the_year():
     rng = np.random.default_rng(0)
     year = rng.integers(1990, 2021, 2000).astype(float)

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import jax
@@ -21,7 +22,7 @@ from tests.storage.table import CASES, ROWS, labels
 
 def chunked(X, y, weight, edges=(0, 1, 1, 150, 400, 600)):
     order = np.argsort(y, kind="stable")
-    parts = [order[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]
+    parts = [order[start:stop] for start, stop in pairwise(edges)]
     return {"X": lambda: ((X[rows], y[rows], weight[rows]) for rows in parts)}
 
 
