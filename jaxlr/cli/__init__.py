@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("JAXLR_TRACEBACK"):
             raise
-        for line in error_lines(error, args.command):
+        for line in error_lines(error, args.command, getattr(args, "stream", False)):
             tell(line)
         return _FAILED
     return status

@@ -14,6 +14,7 @@ from jaxlr.data.files.options import Options
 from jaxlr.data.files.reading import follow
 from jaxlr.data.files.records import column_names, find_names
 from jaxlr.data.files.sources import locate
+from jaxlr.errors import listing
 from jaxlr.fitting.model_file import load_with_metadata
 from jaxlr.fitting.result import Fit
 
@@ -32,12 +33,18 @@ class Application(NamedTuple):
         schema = self.fit.schema
         if schema.named or set(schema.names) <= set(self.names):
             return find_names(schema.names, self.names)
-        return [name for name in self.names if name not in others]
+        columns = [name for name in self.names if name not in others]
+        if len(columns) != len(schema.names):
+            raise ValueError(
+                f"the model was trained on {len(schema.names)} unnamed columns, so the file needs "
+                f"just those besides any --id or --target, but it has {listing(columns)}"
+            )
+        return columns
 
     def chunks(self, features: list[str], others: Mapping[str, Rule]) -> Iterator[pd.DataFrame]:
         """The features and `others`, each read by its rule."""
         rules, schema = dict.fromkeys(features, Rule("number")), self.fit.schema
-        for column, name in zip(features, schema.names, strict=False):
+        for column, name in zip(features, schema.names, strict=True):
             if name in schema.categories:
                 rules[column] = Rule("level", known=schema.categories[name].values)
         rules = {**others, **rules}

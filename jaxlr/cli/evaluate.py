@@ -46,7 +46,8 @@ def _roles(application: Application, args: Namespace) -> Roles:
     weights = weights and find_names([weights], names)[0]
     if target := args.target or remembered.get("target"):
         return Roles(find_names([target], names)[0], weights)
-    spare = set(names) - {weights, *application.features([])}
+    schema = application.fit.schema
+    spare = set(names) - {weights, *(application.features([]) if schema.named else schema.names)}
     if len(spare) != 1:
         raise ValueError("name the column that holds the true labels with --target")
     return Roles(spare.pop(), weights)

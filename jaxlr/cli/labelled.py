@@ -137,7 +137,7 @@ def _checked(
     except DataError as error:
         problems += [problem for problem in error.problems if problem.column not in empty]
     try:
-        if census.n_rows:
+        if any(rows for label, rows in labels.rows.items() if label is not None) or not problems:
             classes = infer_classes(labels.weights, census.n_rows, labels.declared, name)
     except DataError as error:
         problems += error.problems

@@ -48,6 +48,7 @@ def as_flags(text: str) -> str:
     >>> as_flags("pass missing_values=['n a', '-x'] or firth=True")
     "pass --missing-values 'n a,-x' or --firth"
     """
+    text = text.replace("set standardize=True", "do without --no-standardize")
     return _SETTING.sub(lambda found: _flag(found[1], ast.literal_eval(found[2])), text)
 
 
@@ -64,12 +65,14 @@ def _item(value: object) -> str:
     return '"{}"'.format(text.replace('"', '""')) if "," in text or '"' in text else text
 
 
-def error_lines(error: Exception, command: str) -> Iterator[str]:
+def error_lines(error: Exception, command: str, stream: bool) -> Iterator[str]:
     """A line for each fault, and for several, the flags that settle them together."""
     if not isinstance(error, DataError):
         yield f"error: {_describe(error)}"
         return
     remedies = _TRAINING_REMEDIES if command in ("train", "check") else _APPLYING_REMEDIES
+    if stream:
+        remedies = remedies | {"missing": "pass missing='drop', or drop={0}"}
     problems = [
         p._replace(remedy=remedies[p.kind].format([p.column])) if p.kind in remedies else p
         for p in error.problems
@@ -77,14 +80,14 @@ def error_lines(error: Exception, command: str) -> Iterator[str]:
     for problem in problems:
         yield f"error: {problem.fault}; {as_flags(problem.remedy)}"
     if len(problems) > 1 and all(problem.kind in _PLAIN for problem in problems):
-        yield f"to settle them all, add: {_joint_flags(problems)}"
+        yield f"to settle them all, add: {_joint_flags(problems, 'drop' if stream else 'impute')}"
 
 
-def _joint_flags(problems: list[Problem]) -> str:
+def _joint_flags(problems: list[Problem], missing: str) -> str:
     gaps = [p for p in problems if p.kind in ("missing", "unlabelled")]
     dropped = [p.column for p in problems if p not in gaps]
     flags = [_flag("drop", dropped)] if dropped else []
-    return " ".join(flags + ["--missing impute"] * bool(gaps))
+    return " ".join(flags + [_flag("missing", missing)] * bool(gaps))
 
 
 def _describe(error: Exception) -> str:

@@ -27,6 +27,7 @@ _PASSED_ON = (
     "firth folds class_weight standardize intercept missing epochs batch_size tol gradient seed"
 )
 _USUAL_RATE = 0.1
+_MOST_STREAMED_LOGITS = 1_000_000
 
 
 def run(args: Namespace) -> int:
@@ -40,7 +41,9 @@ def run(args: Namespace) -> int:
     fit = _fit(labelled.parts, sum(census.labels.weights.values()), args, options)
     for note in fit.notes:
         tell(f"warning: {as_flags(note)}")
-    scores = held_out or _scores(fit, labelled.parts)
+    scores = held_out or _scores(fit, labelled.parts, labelled, args)
+    if _scored_share(labelled, args) < 1:
+        labelled.notes.append(f"to bound memory, {scores.outcomes.rows:,} rows were drawn to score")
     outcome = report.Training(
         args, labelled, fit, scores, bool(held_out), *_inference(fit, labelled, args)
     )
@@ -97,12 +100,20 @@ def _fit(parts: Parts, weight: float, args: Namespace, options: dict[str, Any]) 
             warnings.simplefilter("ignore", kind)  # They are in `fit.notes`.
         fit = _call(train, parts, args.stream, **{"l2": 1 / weight, **options})
     if fit.status == "diverged":
-        raise ValueError(fit.notes[0].replace(" set standardize=True,", ""))
+        raise ValueError(fit.notes[0])
     return fit
 
 
-def _scores(fit: Fit, parts: Parts) -> Scores:
-    return score((find_outcomes(fit, part, "average") for part in parts()), fit.classes)
+def _scored_share(labelled: Labelled, args: Namespace) -> float:
+    """AUC needs all its rows in memory, so a long stream is scored on a sample."""
+    logits = labelled.census.n_rows * (args.test_size or 1) * len(labelled.classes)
+    return min(1, _MOST_STREAMED_LOGITS / logits) if args.stream else 1
+
+
+def _scores(fit: Fit, parts: Parts, labelled: Labelled, args: Namespace) -> Scores:
+    random, share = np.random.default_rng(args.seed), _scored_share(labelled, args)
+    drawn = (_rows(part, np.flatnonzero(random.random(len(part.y)) < share)) for part in parts())
+    return score((find_outcomes(fit, part, "average") for part in drawn), fit.classes)
 
 
 def _held_out_scores(labelled: Labelled, args: Namespace, options: dict[str, Any]) -> Scores | None:
@@ -121,7 +132,7 @@ def _held_out_scores(labelled: Labelled, args: Namespace, options: dict[str, Any
     fit = _fit(side(0), weight, args, options)
     if not fit.converged and fit.notes:
         tell(f"warning: the fit that is scored ended as {fit.status}")
-    return _scores(fit, side(1))
+    return _scores(fit, side(1), labelled, args)
 
 
 def _weight(part: Given) -> float:

@@ -45,7 +45,8 @@ def take_profile(records: Records, name: str, decimal: str | None, options: Opti
     codes, values, _ = records.texts.get(name) or as_factor(records.frame[name])
     counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:].tolist()
     # Codes are handed out in order of appearance, so their running maximum finds the first rows.
-    firsts = index[np.maximum.accumulate(codes).searchsorted(np.arange(len(values)))].tolist()
+    newest = np.maximum.accumulate(codes[: codes.argmax() + 1])
+    firsts = index[newest.searchsorted(np.arange(len(values)))].tolist()
     numbers, words, lines, spelled = 0, Counter[str](), {}, False
     for value, count, line in zip(values, counts, firsts, strict=True):
         if value in options.missing_values:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from jaxlr.data.arrays import place
-from jaxlr.data.factors import factorize
 from jaxlr.data.files.cells import as_whole
 from jaxlr.data.files.conversion import Rule, convert
 from jaxlr.data.files.formats import Raw, open_raw
@@ -92,13 +91,16 @@ def survey(raw: Raw, options: Options, rows: int | None) -> Table:
                 profile = take_profile(last, name, raw.decimal, options)
                 profiles[name] = profiles[name].merged(profile) if name in profiles else profile
     rules, problems, notes = _verdicts(raw, selection, profiles, last, options)
+    levels = {name for name, rule in rules.items() if rule.kind == "level"} - selection.categorical
+    # A chunk holds only some of the levels, so as a Categorical it would declare a wrong order.
+    texts = [name for name in levels if rows or not _trusted(name, profiles[name])]
 
     def chunks(drop: Collection[str] = ()) -> Iterator[pd.DataFrame]:
         unwanted = {*drop, *(problem.column for problem in problems if problem.column)}
         rest = selection.without(unwanted)
         for chunk in read_records(raw, rest, options, rows) if rows else [last.without(unwanted)]:
             frame = convert(chunk, rules, raw.decimal, options)
-            yield _typed(frame, rules, selection.categorical, partial=bool(rows))
+            yield _typed(frame, texts, selection.categorical)
 
     return Table(chunks, problems, notes)
 
@@ -133,25 +135,22 @@ def _footer(last: Records, profiles: Mapping[str, Profile]) -> list[Problem]:
     return [Problem("footer", None, fault, f"delete it, or pass skip_lines=[{frame.index[-1]}]")]
 
 
-def _typed(
-    frame: pd.DataFrame, rules: Mapping[str, Rule], categorical: set[str], partial: bool
-) -> pd.DataFrame:
-    """Training trusts a Categorical, so identifiers and dates, which it refuses, stay text. So does
-    a part of a column, which cannot be judged alone."""
-    for name, rule in rules.items():
-        if rule.kind == "level" and name in frame and name not in categorical:
-            coded: Any = frame[name].array
-            if len(coded.categories) and (partial or _unfit(name, coded)):
-                frame[name] = coded.categories.array.take(coded.codes, allow_fill=True)
+def _trusted(name: str, profile: Profile) -> bool:
+    """Training trusts a Categorical, so what it may refuse, such as an identifier, stays text."""
+    words = profile.words
+    if profile.numbers or mostly_unique(len(words), words.total()):
+        return False
+    return screen(name, dict(words.items()), declared=False) is None
+
+
+def _typed(frame: pd.DataFrame, texts: list[str], categorical: set[str]) -> pd.DataFrame:
+    for name in frame.columns.intersection(texts):
+        coded: Any = frame[name].array
+        if len(coded.categories):
+            frame[name] = coded.categories.array.take(coded.codes, allow_fill=True)
     for name in categorical.intersection(frame.columns):
         frame[name] = _as_categories(frame[name])
     return frame
-
-
-def _unfit(name: str, coded: pd.Categorical) -> bool:
-    if mostly_unique(len(coded.categories), int((coded.codes >= 0).sum())):
-        return True
-    return screen(name, factorize(coded).totals(None), declared=False) is not None
 
 
 def _as_categories(column: pd.Series) -> pd.Series:

@@ -1,5 +1,6 @@
 """Raw chunks as records: the wanted columns under their names, and only rows that hold data."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -197,13 +198,13 @@ def _total_label(last: Records, categorical: set[str]) -> str | None:
 
 def _summing(last: Records, sums: Counter[str]) -> str | None:
     """Whether most numbers in the last row are their columns' sums, beyond coincidence."""
-    columns = {n: last.frame[n].to_numpy(float) for n in sums if n not in last.texts}
-    ending = {name: values for name, values in columns.items() if abs(values[-1]) > 0}
+    ends = {name: last.frame[name].iloc[-1] for name in sums if name not in last.texts}
+    ends = {name: end for name, end in ends.items() if abs(end) > 0}
     summed = [
         name
-        for name, values in ending.items()
-        if np.isclose(2 * values[-1], sums[name], rtol=1e-4, atol=0)
-        and (abs(values[:-1]) > 0).sum() >= 8
-        and abs(values[-1]) > np.nanmax(abs(values[:-1]))
+        for name, end in ends.items()
+        if math.isclose(2 * float(end), sums[name], rel_tol=1e-4)
+        and (others := last.frame[name].iloc[:-1].abs()).max() < abs(end)
+        and (others > 0).sum() >= 8
     ]
-    return f"it sums column {summed[0]!r}" if len(summed) > len(ending) / 2 else None
+    return f"it sums column {summed[0]!r}" if len(summed) > len(ends) / 2 else None
