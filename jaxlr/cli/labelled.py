@@ -128,6 +128,8 @@ def _checked(
     parts: Parts, missing: Missing, earlier: list[Problem], target: str
 ) -> tuple[Census, np.ndarray]:
     """The census and the classes, unless reading, the features or the labels have a problem."""
+    if all(part.y.isna().all() for part in parts()):
+        raise ValueError(f"the target, column {target!r}, has no values")
     census, empty = _census(parts(), missing), _empty_columns(parts())
     problems = [*earlier, *(Problem("empty", n, f"column {n!r} has no values", "") for n in empty)]
     labels, name = census.labels, f"column {target!r}"
@@ -137,7 +139,7 @@ def _checked(
     except DataError as error:
         problems += [problem for problem in error.problems if problem.column not in empty]
     try:
-        if any(rows for label, rows in labels.rows.items() if label is not None) or not problems:
+        if census.n_rows:
             classes = infer_classes(labels.weights, census.n_rows, labels.declared, name)
     except DataError as error:
         problems += error.problems

@@ -131,7 +131,11 @@ def test_one_run_lists_every_problem_and_the_next_works(jaxlr_, people):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("x,y\n", "no rows below its header; check"), ("x,z,y\n1,,a\n2,,b\n", "--drop z")],
+    [
+        ("x,y\n", "no rows below its header; check"),
+        ("x,z,y\n1,,a\n2,,b\n", "--drop z"),
+        ("x,y\n1,\n2,\n", "'y', has no values"),
+    ],
 )
 def test_a_table_with_nothing_to_train_on_names_the_cause(jaxlr_, content, message):
     Path("t.csv").write_text(content)
