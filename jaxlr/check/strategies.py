@@ -6,19 +6,18 @@ same options.
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxlr.check.case import Case
 from jaxlr.check.regimes import DTYPES, EXTRAS, MODELS, REGIMES, chosen, generate
+from jaxlr.extras import require
 
-try:
+if TYPE_CHECKING:
     from hypothesis import strategies as st
-except ImportError as error:
-    raise ImportError(
-        "jaxlr.check.strategies needs Hypothesis; install it with: pip install 'jaxlr[check]'"
-    ) from error
+else:
+    st = require("hypothesis.strategies", "jaxlr.check.strategies", "check")
 
 Names = str | Iterable[str]
 
