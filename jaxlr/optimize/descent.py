@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlr.optimize.curvature import Curvature, Exact
 from jaxlr.optimize.directions import Compass, Secant, compass_for
-from jaxlr.optimize.planning import Plan
+from jaxlr.optimize.planning import Option, Plan
 from jaxlr.optimize.problem import Evaluation, Problem
 from jaxlr.optimize.search import (
     LONGEST_STREAK,
@@ -92,12 +92,12 @@ class _Guide(NamedTuple):
 
 
 def _guide_at(
-    problem: Problem, point: np.ndarray, plan: Plan, secants: tuple[Secant, ...] = ()
+    problem: Problem, point: np.ndarray, plan: Plan, option: Option, secants: tuple[Secant, ...]
 ) -> _Guide:
     """Measures curvature afresh. Old secants would only spoil an exact Hessian."""
-    curvature = plan.best().measure(problem, point)
+    curvature = option.measure(problem, point)
     secants = () if isinstance(curvature, Exact) else secants
-    return _Guide(plan.measured(), curvature, compass_for(curvature, problem.penalty), secants)
+    return _Guide(plan.measured(option), curvature, compass_for(curvature, problem.penalty), secants)
 
 
 def _begin(problem: Problem, start: Start) -> Iterator[Iterate]:
@@ -118,7 +118,7 @@ def descend(problem: Problem, start: Start, goal: Goal) -> Iterator[Iterate]:
     yield from abandoned
     plan, floor = Plan.of(problem, start.sample), problem.value_floor
     if curvature is None:
-        guide = _guide_at(problem, point, plan)
+        guide = _guide_at(problem, point, plan, plan.best(), ())
     else:
         guide = _Guide(plan, curvature, compass_for(curvature, problem.penalty))
     gaps: list[float] = []
@@ -126,12 +126,13 @@ def descend(problem: Problem, start: Start, goal: Goal) -> Iterator[Iterate]:
 
     while True:
         search, size = guide.search(problem, point, at), abs(at.value) + floor
-        # Old curvature may be far too high by now, and would then hide part of the gap.
-        arriving = goal.confirm and not streak and guide.gap(search) < goal.tol * size
-        target = max(_TINY, size * (POLISHED if streak else goal.tol))
-        due = arriving or guide.plan.due([*gaps[-5:], max(_TINY, search.gap)], target)
-        if due and guide.is_old and not problem.is_perfect(at.value):
-            guide = _guide_at(problem, point, guide.plan, guide.secants)
+        plan, target = guide.plan, max(_TINY, size * (POLISHED if streak else goal.tol))
+        option = plan.best() if plan.due([*gaps[-5:], max(_TINY, search.gap)], target) else None
+        if goal.confirm and not streak and guide.gap(search) < target:
+            # Old curvature may be far too high by now, and would then hide part of the gap.
+            option = plan.current or plan.best()
+        if option and guide.is_old and not problem.is_perfect(at.value):
+            guide = _guide_at(problem, point, plan, option, guide.secants)
             search = guide.search(problem, point, at)
         gaps.append(max(_TINY, search.gap))
         gap = guide.gap(search)
@@ -144,7 +145,7 @@ def descend(problem: Problem, start: Start, goal: Goal) -> Iterator[Iterate]:
 
         found = _line_search(problem, search)
         if found is None and not streak and guide.is_old:
-            guide = _guide_at(problem, point, guide.plan)
+            guide = _guide_at(problem, point, guide.plan, guide.plan.best(), ())
             found = _line_search(problem, search := guide.search(problem, point, at))
         if found is None or idle > _IDLE_STEPS:
             return

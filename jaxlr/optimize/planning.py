@@ -77,6 +77,7 @@ class Plan(NamedTuple):
     """The options, the best first, and what has been spent."""
 
     options: list[Option]
+    sample: Table | None
     step_cost: float
     steps: int = 0
     steps_since: int = 0  # Since curvature was last measured.
@@ -89,12 +90,15 @@ class Plan(NamedTuple):
         versions = [problem] if sample is None else [problem, problem._replace(table=sample)]
         options = [Option(k, v.table, cost_of(k, v)) for k in _kinds(problem) for v in versions]
         options.append(Option(Diagonal, problem.table, cost_of(Diagonal, problem)))
-        return Plan(options, step_cost(problem))
+        return Plan(options, sample, step_cost(problem))
 
     def best(self) -> Option:
         """The best option that the steps so far have paid for, after a small advance."""
         budget = max(3e6, (8 + self.steps) * self.step_cost)
-        return next(option for option in self.options if option.cost <= budget)
+        affordable = [option for option in self.options if option.cost <= budget]
+        # A sample is tried first, even if all rows are affordable, as it nearly always does.
+        untried = [o for o in affordable if o.table is self.sample and self.current is None]
+        return (untried or affordable)[0]
 
     def due(self, gaps: list[float], target: float) -> bool:
         """Whether to measure now, given the gaps so far and the one to reach."""
@@ -114,6 +118,6 @@ class Plan(NamedTuple):
         """The plan after one more step."""
         return self._replace(steps=self.steps + 1, steps_since=self.steps_since + 1)
 
-    def measured(self) -> "Plan":
-        """The plan after taking its best option."""
-        return self._replace(steps_since=0, measurements=self.measurements + 1, current=self.best())
+    def measured(self, option: Option) -> "Plan":
+        """The plan after taking an option."""
+        return self._replace(steps_since=0, measurements=self.measurements + 1, current=option)

@@ -21,7 +21,7 @@ HEADER = (
     "|---|--:|---|--:|--:|--:|--:|"
 )
 TOLERANCES = [10 ** (-k / 2) for k in range(2, 27)]
-LONGEST_SECONDS = 60
+LONGEST_SECONDS = 30
 
 
 class Setting(NamedTuple):
