@@ -20,8 +20,8 @@ HEADER = (
     "| Work | jaxlr | Fastest peer | Ratio | First call | Extra memory | One read of X |\n"
     "|---|--:|---|--:|--:|--:|--:|"
 )
-TOLERANCES = [10 ** (-k / 2) for k in range(2, 27)]
-LONGEST_SECONDS = 30
+TOLERANCES = [10 ** (-k / 2) for k in range(2, 23)]
+LONGEST_SECONDS = 20
 
 
 class Setting(NamedTuple):
@@ -73,10 +73,10 @@ def timed(run: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def median_time(run: Callable[[], Any]) -> float:
-    """Of at least three runs, and as many as fill a second."""
-    time.sleep(0.2)  # Lets the last library's threads stop spinning.
+    """Of as many runs as fill half a second, and of at least three unless they are very long."""
+    time.sleep(0.1)  # Lets the last library's threads stop spinning.
     times: list[float] = []
-    while len(times) < 3 or (sum(times) < 1 and len(times) < 300):
+    while sum(times) < (4 if len(times) < 3 else 0.5):
         times.append(timed(run)[0])
     return statistics.median(times)
 
@@ -125,44 +125,42 @@ def loosest(
     peer: Callable[[float], Any], good: Callable[[Any], bool], limit: float
 ) -> float | None:
     """The loosest tolerance at which a peer is accurate enough within the time limit."""
-
-    def passes(tol: float) -> bool | None:
+    low, high, found, timeouts = 0, len(TOLERANCES), None, 0
+    while low < high and timeouts < 2:
+        middle = (low + high) // 2
         try:
             with time_limit(limit):
-                result = peer(tol)
+                seconds, result = timed(partial(peer, TOLERANCES[middle]))
         except TimeoutError:
-            return None
-        except (ValueError, np.linalg.LinAlgError):
-            return False
-        return good(result)
-
-    low, high, found = 0, len(TOLERANCES), None
-    while low < high:
-        middle = (low + high) // 2
-        verdict = passes(TOLERANCES[middle])
-        low, high = (middle + 1, high) if verdict is False else (low, middle)
-        found = TOLERANCES[middle] if verdict else found
+            high, timeouts = middle, timeouts + 1
+            continue
+        if good(result):
+            high, found = middle, TOLERANCES[middle]
+        elif seconds > 0.8 * limit:  # Anything tighter would run out of time.
+            break
+        else:
+            low = middle + 1
     return found
 
 
 def _if_faster(row: Row, name: str, run: Callable[[], Any]) -> Row:
     best = row.peer_seconds or np.inf
-    if min(timed(run)[0] for _ in range(1 + (best < 1))) > 1.5 * best:
+    if (seconds := min(timed(run)[0] for _ in range(1 + (best < 0.2)))) > 1.3 * best:
         return row
-    seconds = median_time(run)
+    seconds = seconds if seconds > 2 else median_time(run)
     return row._replace(peer=name, peer_seconds=seconds) if seconds < best else row
 
 
 def against(row: Row, peers: dict[str, Callable[[float], Any]], good: Callable[[Any], bool]) -> Row:
     """Adds the fastest peer: each at its loosest sufficient tolerance, on 1 thread and on 2."""
+    longest = min(LONGEST_SECONDS, 1 + 100 * row.seconds)
     for name, peer in peers.items():
-        tol = None
-        for threads in (1, 2):
-            limit = min(LONGEST_SECONDS, 0.1 + 2 * (row.peer_seconds or LONGEST_SECONDS))
-            with threadpool_limits(threads):
-                if tol := tol or loosest(peer, good, limit):
-                    row = _if_faster(row, name, partial(peer, tol))
-    return row if row.peer else row._replace(peer=f"none gets there in {LONGEST_SECONDS} s")
+        # A second thread cannot save a peer that takes twice the best time on one.
+        with threadpool_limits(1):
+            tol = loosest(peer, good, min(longest, 0.05 + 2 * (row.peer_seconds or longest)))
+        if tol:
+            row = versus(row, {name: partial(peer, tol)})
+    return row if row.peer else row._replace(peer=f"none gets there in {duration(longest)}")
 
 
 def versus(row: Row, peers: dict[str, Callable[[], Any]]) -> Row:
