@@ -8,6 +8,10 @@ import numpy as np
 
 _MARKERS = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "--", "."}
 _TRUTHS = {"true": True, "false": False}
+_FLOAT_DIGITS = 15
+
+# A decimal mark that no cell holds. Under it, a number with a point or a comma stays in doubt.
+UNCLEAR = "\x1f"
 
 
 def _number_pattern(decimal: str, thousands: str = "") -> re.Pattern[str]:
@@ -19,6 +23,7 @@ def _number_pattern(decimal: str, thousands: str = "") -> re.Pattern[str]:
 
 _PATTERNS = {
     None: _number_pattern("."),
+    UNCLEAR: _number_pattern(UNCLEAR),
     ".": _number_pattern(".", ","),
     ",": _number_pattern(",", "."),
 }
@@ -78,9 +83,11 @@ def proves(text: str, decimal: str) -> bool:
     return bool(_PATTERNS[decimal].fullmatch(text)) and not _PATTERNS[other].fullmatch(text)
 
 
-def has_leading_zero(text: str) -> bool:
-    """Whether this is a code such as 007, which would change if it were read as a number."""
-    return text.startswith("0") and text[1:2].isdigit()
+def is_code(text: str) -> bool:
+    """Whether reading this as a number could change it: 007, or more digits than a float has."""
+    if text.startswith("0") and text[1:2].isdigit():
+        return True
+    return len(text) > _FLOAT_DIGITS and text.lstrip("-").isdigit()
 
 
 def as_whole(numbers: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxlr.data.arrays import place
 from jaxlr.data.factors import MISSING, UNKNOWN, Factor, in_order, match
-from jaxlr.data.files.cells import as_whole, is_marker, number, truth
+from jaxlr.data.files.cells import as_whole, is_marker, is_number, number, truth
 from jaxlr.data.files.options import Options
 from jaxlr.data.files.records import Records, as_factor
 from jaxlr.errors import DataError, Problem
@@ -61,7 +61,7 @@ def _numbers(
             where = place(int((factor.codes == code).argmax()), column.index)
             fault = f"column {column.name!r} is numeric, but holds {cell!r} in {where}"
             option = (
-                "decimal=',' or decimal='.'" if number(cell, ",") else f"missing_values={[cell]!r}"
+                "decimal=',' or decimal='.'" if is_number(cell) else f"missing_values={[cell]!r}"
             )
             raise DataError(
                 [Problem("word", str(column.name), fault, f"correct it, or pass {option}")]

@@ -4,11 +4,12 @@ import csv
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import IO, NamedTuple
 
 import clevercsv
+import numpy as np
 import pandas as pd
 
 from jaxlr.data.files.cells import mostly_numbers, tidy
@@ -20,6 +21,7 @@ from jaxlr.extras import require
 
 _HEAD_ROWS, _HEAD_CELLS = 48, 5_000
 _DIALECT_LINES, _DIALECT_CHARACTERS = 32, 2_000
+_SEARCHED_CELLS = 1_000_000
 
 
 class Raw(NamedTuple):
@@ -32,18 +34,26 @@ class Raw(NamedTuple):
     markers: dict[int, set[str]] | None = None  # None where the format declares its own types.
     respelled: Collection[int] = ()  # Columns that start with cells such as 007 or TRUE.
     padding: Collection[int] = ()  # Columns that start with neither a name nor a value.
+    # Where the parser blanks markers, only a pass that keeps them tells NA,NA from an empty row.
+    empty_lines: Callable[[], np.ndarray] | None = None
 
 
-def open_raw(source: Source, options: Options, whole: bool) -> Raw:
-    """Picks the format by the extension. Anything unknown is delimited text."""
-    if source.suffix in (".parquet", ".pq"):
-        return _parquet(source)
+def open_raw(source: Source, options: Options, whole: bool, continental: bool = False) -> Raw:
+    """Picks the format by the extension. Anything unknown is delimited text.
+
+    `continental` says that there is reason to expect decimal commas."""
     if source.suffix in (".xlsx", ".xlsm"):
-        as_saved = options._replace(separator=",", encoding="utf-8")
-        return _delimited(_sheet_as_csv(source, options.sheet), as_saved, "row")
+        return _workbook(source, options, continental)
     if source.suffix in (".xls", ".ods", ".numbers"):
         raise refusal("format", f"{source.suffix} files cannot be read", "save it as .xlsx or .csv")
-    return _delimited(in_memory(source) if whole else source, options, "line")
+    if options.sheet is not None:
+        raise refusal("format", f"{source.name} is not a workbook", "name no sheet")
+    if source.suffix not in (".parquet", ".pq"):
+        return _delimited(in_memory(source) if whole else source, options, "line", continental)
+    if options.skip_lines or options.header is not None:
+        fault = f"{source.name} is Parquet, which has no lines"
+        raise refusal("format", fault, "name no header and no lines to skip")
+    return _parquet(source)
 
 
 def _parquet(source: Source) -> Raw:
@@ -56,19 +66,34 @@ def _parquet(source: Source) -> Raw:
         ) from error
     names = [name for name in schema.names if not name.startswith("__index_level_")]
 
-    def chunks(rows: int | None, _: Collection[int]) -> Iterator[pd.DataFrame]:
+    def chunks(rows: int | None, as_text: Collection[int]) -> Iterator[pd.DataFrame]:
         with parquet.ParquetFile(source.path, pre_buffer=False, buffer_size=1 << 20) as file:
             first = 1
             for batch in file.iter_batches(rows, columns=names) if rows else [file.read(names)]:
                 frame = batch.to_pandas(ignore_metadata=True)
+                for j in as_text:  # A gap would make floats of integers, and round long ones.
+                    if batch[j].null_count and str(batch[j].type).startswith(("int", "uint")):
+                        frame.isetitem(j, pd.array(batch[j].to_pylist()))
                 frame.index = pd.RangeIndex(first, first := first + len(frame), name="row")
                 yield frame
 
     return Raw(list(map(tidy, names)), chunks)
 
 
-def _sheet_as_csv(source: Source, sheet: str | None) -> Source:
+def _workbook(source: Source, options: Options, continental: bool) -> Raw:
     """A sheet has titles, totals and stray words as a CSV file has, so it is read as one."""
+    cells = _sheet(source, options.sheet)
+    # The stored numbers must come back as they are, whatever mark the cells of text use.
+    fractions = any(isinstance(cell, float) for cell in cells.to_numpy().flat)
+    if options.decimal == ",":
+        cells = cells.map(lambda c: str(c).replace(".", ",") if isinstance(c, float) else c)
+    decimal = options.decimal or ("." if fractions else None)
+    as_saved = options._replace(separator=",", encoding="utf-8", decimal=decimal)
+    content = cells.to_csv(header=False, index=False).encode()
+    return _delimited(Source(source.name, source.path, content), as_saved, "row", continental)
+
+
+def _sheet(source: Source, sheet: str | None) -> pd.DataFrame:
     require("openpyxl", "reading xlsx", "files")
     try:
         with (
@@ -83,10 +108,10 @@ def _sheet_as_csv(source: Source, sheet: str | None) -> Source:
         raise refusal("damaged", fault, "save it again") from error
     if not found:
         raise refusal("sheet", f"there is no sheet {sheet!r}", f"choose from {listing(names)}")
-    return Source(source.name, source.path, cells.to_csv(header=False, index=False).encode())
+    return cells
 
 
-def _delimited(source: Source, options: Options, unit: str) -> Raw:
+def _delimited(source: Source, options: Options, unit: str, continental: bool) -> Raw:
     encoding = options.encoding or find_encoding(source)
     with open_text(source, encoding) as text:
         lines = list(islice(filter(str.strip, text), _DIALECT_LINES + (options.header or 0)))
@@ -96,7 +121,7 @@ def _delimited(source: Source, options: Options, unit: str) -> Raw:
         rows = _first_rows(text, separator, options)
     if not rows:
         raise refusal("no rows", f"{source.name} is empty", "it needs a header and some rows")
-    head = read_head(rows, separator, options)
+    head = read_head(rows, options, continental or separator == ";")
     markers, respelled = head.markers(), head.respelled()
     # Among words, a code must keep its zeros even in a stretch that holds only codes.
     codes = [j for j in respelled if not mostly_numbers(head.samples[j])]
@@ -125,8 +150,33 @@ def _delimited(source: Source, options: Options, unit: str) -> Raw:
             start = partial(parse, text, dtype=dtype, na_values=blanks)
             yield from _parsed(start, rows, head.header_line + 1, unit)
 
+    @cache
+    def empty_lines() -> np.ndarray:
+        frames = chunks(1 + _SEARCHED_CELLS // len(positions), markers)
+        return np.concatenate([frame.index[blank_rows(frame)] for frame in frames])
+
     padding = [] if options.names else head.padding()
-    return Raw(head.names, chunks, head.decimal, markers, respelled, padding)
+    search = empty_lines if markers else None
+    return Raw(head.names, chunks, head.decimal, markers, respelled, padding, search)
+
+
+def blank_cells(column: pd.Series) -> np.ndarray:
+    """Whether each cell is missing or only white space."""
+    blank = column.isna()
+    if column.dtype.kind == "O":
+        blank |= column.astype(str).str.strip() == ""
+    return blank.to_numpy()
+
+
+def blank_rows(frame: pd.DataFrame) -> np.ndarray:
+    """The positions of the rows whose cells are all blank."""
+    empty = np.arange(len(frame))
+    for j in np.argsort([dtype.kind == "O" for dtype in frame.dtypes], kind="stable"):
+        column = frame.iloc[:, j]
+        empty = empty[blank_cells(column if len(empty) == len(frame) else column.iloc[empty])]
+        if not len(empty):
+            break
+    return empty
 
 
 def _find_separator(sample: str) -> str:

@@ -5,7 +5,8 @@ from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
 from jaxlr.data.files.cells import (
-    has_leading_zero,
+    UNCLEAR,
+    is_code,
     is_entry,
     is_marker,
     is_number,
@@ -44,12 +45,13 @@ class Head(NamedTuple):
 
     def respelled(self) -> list[int]:
         """The columns whose spelling the parser would change, with cells such as 007 or TRUE."""
-        odd = {c for c in set().union(*self.samples) if has_leading_zero(c) or truth(c) is not None}
+        odd = {c for c in set().union(*self.samples) if is_code(c) or truth(c) is not None}
         return [j for j, cells in enumerate(self.samples) if odd.intersection(cells)]
 
 
-def read_head(rows: list[Row], separator: str, options: Options) -> Head:
-    """Reads the first rows that are not empty."""
+def read_head(rows: list[Row], options: Options, continental: bool) -> Head:
+    """Reads the first rows that are not empty. In a `continental` file, such as one with
+    semicolons, 1.250 is as likely to be a thousand and more."""
     if options.header is None:
         header = _find_header(rows)
     else:
@@ -65,8 +67,8 @@ def read_head(rows: list[Row], separator: str, options: Options) -> Head:
         remedy = f"pass header=0 if there is no header, or header={header.line} if this is it"
         raise refusal("header", fault, remedy)
     decimal = options.decimal or _find_decimal(samples)
-    if decimal is None and separator == ";":
-        _refuse_doubtful_points(names, body)
+    if decimal is None and continental and not any(map(_has_decimal_point, samples)):
+        decimal = UNCLEAR
     names = [f"column{j + 1}" for j in range(len(names))] if options.header == 0 else names
     return Head(header.line, names[: len(header.cells) or None], samples, decimal)
 
@@ -101,6 +103,10 @@ def _is_data(names: list[str], samples: list[tuple[str, ...]]) -> bool:
     return len(numbers) == 1 or numbers not in counting
 
 
+def _has_decimal_point(cells: tuple[str, ...]) -> bool:
+    return any(proves(cell, ".") for cell in cells)
+
+
 def _find_decimal(samples: list[tuple[str, ...]]) -> str | None:
     def witnesses(mark: str) -> Iterator[bool]:
         for cells in samples:
@@ -109,17 +115,3 @@ def _find_decimal(samples: list[tuple[str, ...]]) -> str | None:
 
     marks = [mark for mark in ".," if any(witnesses(mark))]
     return marks[0] if len(marks) == 1 else None
-
-
-def _refuse_doubtful_points(names: list[str], body: list[Row]) -> None:
-    """Where semicolons separate, 1.250 is as likely to be a thousand and more."""
-    pointed = [
-        (row.line, name, cell)
-        for row in body
-        for name, cell in zip(names, row.cells, strict=False)
-        if "." in cell and is_number(cell)
-    ]
-    if pointed and not any(proves(cell, ".") for *_, cell in pointed):
-        line, name, cell = pointed[0]
-        fault = f"the point in {cell!r} (column {name!r}, line {line}) may mark thousands"
-        raise refusal("decimal", fault, "pass decimal=',' if it does, or else decimal='.'")

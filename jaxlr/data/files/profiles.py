@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlr.data.files.cells import has_leading_zero, number
+from jaxlr.data.files.cells import is_code, number
 from jaxlr.data.files.options import Options
 from jaxlr.data.files.records import Records, as_factor
 
@@ -48,11 +48,17 @@ def take_profile(records: Records, name: str, decimal: str | None, options: Opti
     newest = np.maximum.accumulate(codes[: codes.argmax() + 1])
     firsts = index[newest.searchsorted(np.arange(len(values)))].tolist()
     numbers, words, lines, spelled = 0, Counter[str](), {}, False
+    fractions = set[float]()
     for value, count, line in zip(values, counts, firsts, strict=True):
         if value in options.missing_values:
             continue
-        if isinstance(value, str) and number(value, decimal) is None:
+        found = number(value, decimal) if isinstance(value, str) else value
+        if found is None:
             words[value], lines[value] = count, line
-        else:
-            numbers, spelled = numbers + count, spelled or has_leading_zero(str(value))
+            continue
+        numbers += count
+        if isinstance(value, str):
+            spelled = spelled or is_code(value) or found in fractions
+            if found % 1:  # 1 and 1.0 are one category, but sections 1.1 and 1.10 are two.
+                fractions.add(found)
     return Profile(numbers, words, lines, unit, spelled)

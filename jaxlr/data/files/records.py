@@ -12,7 +12,7 @@ import pandas as pd
 from jaxlr.data.arrays import place
 from jaxlr.data.factors import MISSING, UNKNOWN, Factor, match
 from jaxlr.data.files.cells import as_whole, tidy
-from jaxlr.data.files.formats import Raw, too_long
+from jaxlr.data.files.formats import Raw, blank_cells, blank_rows, too_long
 from jaxlr.data.files.options import Options, refusal
 from jaxlr.errors import DataError, Problem, listing
 
@@ -96,7 +96,7 @@ def read_records(
     held, sums = None, Counter[str]()
     for frame in raw.chunks(rows, as_text):
         if raw.markers is not None:
-            frame = _data_rows(frame, len(raw.names), options.skip_lines, len(frame) == rows)
+            frame = _data_rows(frame, raw, options.skip_lines, len(frame) == rows)
             _require_blank(frame, [*raw.padding, *range(len(raw.names), frame.shape[1])])
         if not len(frame):
             continue
@@ -113,22 +113,12 @@ def read_records(
     yield held
 
 
-def _blank(column: pd.Series) -> np.ndarray:
-    blank = column.isna()
-    if column.dtype.kind == "O":
-        blank |= column.astype(str).str.strip() == ""
-    return blank.to_numpy()
-
-
-def _data_rows(frame: pd.DataFrame, width: int, skip: Sequence[int], full: bool) -> pd.DataFrame:
+def _data_rows(frame: pd.DataFrame, raw: Raw, skip: Sequence[int], full: bool) -> pd.DataFrame:
     """Without skipped and empty rows. With one column, a gap among the rows is a missing value."""
-    empty = np.arange(len(frame))
-    for j in np.argsort([dtype.kind == "O" for dtype in frame.dtypes], kind="stable"):
-        column = frame.iloc[:, j]
-        empty = empty[_blank(column if len(empty) == len(frame) else column.iloc[empty])]
-        if not len(empty):
-            break
-    if width == 1:
+    empty = blank_rows(frame)
+    if len(empty) and raw.empty_lines:
+        empty = empty[frame.index[empty].isin(raw.empty_lines())]
+    if len(raw.names) == 1:
         empty = (
             empty[:0] if full else empty[empty - np.arange(len(empty)) == len(frame) - len(empty)]
         )
@@ -139,7 +129,7 @@ def _data_rows(frame: pd.DataFrame, width: int, skip: Sequence[int], full: bool)
 
 def _require_blank(frame: pd.DataFrame, positions: list[int]) -> None:
     for j in positions:
-        if not (blank := _blank(frame.iloc[:, j])).all():
+        if not (blank := blank_cells(frame.iloc[:, j])).all():
             raise too_long(frame.index[int(blank.argmin())])
 
 

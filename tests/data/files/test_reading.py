@@ -155,7 +155,7 @@ def test_numbers_never_turn_silently_into_categories(cells, message):
 
 def test_a_point_that_may_mark_thousands_is_not_guessed():
     content = "x;y\n950;a\n1.250;b\n"
-    with pytest.raises(DataError, match=r"'x', line 3.*decimal="):
+    with pytest.raises(DataError, match=r"'x' holds '1.250' in line 3.*decimal="):
         read(content)
     assert [read(content, decimal=mark)["x"].iloc[1] for mark in ",."] == [1250, 1.25]
 
@@ -276,3 +276,58 @@ def test_any_bytes_are_read_or_refused(content):
 def test_real_tables_read_as_pandas_reads_them(data_folder, name):
     expected = plain(pd.read_csv(data_folder / name))
     pd.testing.assert_frame_equal(plain(read_table(data_folder / name)), expected, check_exact=True)
+
+
+def test_a_point_far_down_a_file_with_semicolons_is_not_guessed_either():
+    content = "x;y\n" + "950;a\n7;b\n" * 50 + "1.250;b\n"
+    with pytest.raises(DataError, match=r"'1.250' in line 102.*decimal="):
+        read(content)
+    assert [read(content, decimal=mark)["x"].iloc[-1] for mark in ",."] == [1250, 1.25]
+
+
+@pytest.mark.parametrize("rows", [1, 2, 100])
+def test_a_row_of_markers_is_not_an_empty_row(rows):
+    content = b"a,b\n1,2\nNA,NA\n,\n3,4\n\n,NA\n5,6\n\n"
+    table = pd.concat(read_chunks(io.BytesIO(content), rows=rows)())
+    assert table.index.tolist() == [2, 3, 5, 7, 8]
+    np.testing.assert_array_equal(table["b"], [2, np.nan, 4, np.nan, 6])
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        (["9007199254740993", "9007199254740992"], ["9007199254740992", "9007199254740993"]),
+        (["1.1", "1.10", "1.2"], ["1.1", "1.10", "1.2"]),
+        (["1", "1.0", "0.50"], [0.5, 1]),
+    ],
+)
+def test_different_codes_stay_different_categories(cells, levels):
+    content = "c,y\n" + "".join(f"{cell},a\n" for cell in cells * 3)
+    assert read(content, categorical="c")["c"].cat.categories.tolist() == levels
+
+
+def test_a_workbooks_numbers_keep_their_values_beside_text_with_commas(tmp_path):
+    pytest.importorskip("openpyxl")
+    path = tmp_path / "t.xlsx"
+    pd.DataFrame({"stored": [1.234, 2.125], "typed": ["1,5", "2,5"]}).to_excel(path, index=False)
+    with pytest.raises(DataError, match=r"'typed'.*decimal="):
+        read_table(path)
+    assert read_table(path, decimal=",").to_numpy().tolist() == [[1.234, 1.5], [2.125, 2.5]]
+
+
+def test_parquet_keeps_long_integers_beside_gaps(tmp_path):
+    pytest.importorskip("pyarrow")
+    ids = pd.array([2**53 + 1, None, 2**53])
+    pd.DataFrame({"id": ids, "code": ids}).to_parquet(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet", verbatim="id", categorical="code")
+    assert table["id"].dropna().tolist() == table["code"].dropna().tolist() == [2**53 + 1, 2**53]
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [("t.csv", {"sheet": "a"}), ("t.parquet", {"skip_lines": [2]}), ("t.parquet", {"header": 2})],
+)
+def test_an_option_that_cannot_pick_rows_is_not_ignored(tmp_path, name, option):
+    (tmp_path / name).write_text(CLEAN)
+    with pytest.raises(DataError, match="name no"):
+        read_table(tmp_path / name, **option)
