@@ -47,7 +47,10 @@ class Application(NamedTuple):
         for column, name in zip(features, schema.names, strict=True):
             if name in schema.categories:
                 rules[column] = Rule("level", known=schema.categories[name].values)
-        rules = {**others, **rules}
+        return self.read({**others, **rules})
+
+    def read(self, rules: Mapping[str, Rule]) -> Iterator[pd.DataFrame]:
+        """One pass over just these columns."""
         options = self.options._replace(
             columns=list(rules),
             categorical=[name for name, rule in rules.items() if _has_spelled_levels(rule)],
@@ -71,5 +74,6 @@ def open_application(args: Namespace) -> Application:
     options = reading_options(args)
     markers = (*options.missing_values, *remembered.get("missing_values", ()))
     options = options._replace(missing_values=markers)
-    raw = open_raw(locate(args.file), options, whole=False)
+    continental = remembered.get("decimal_comma", False)
+    raw = open_raw(locate(args.file), options, whole=False, continental=continental)
     return Application(fit, remembered, raw, options, column_names(raw, options))

@@ -1,7 +1,7 @@
 """The commands and their options. A flag is named after the library's keyword."""
 
 import argparse
-import csv
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 from jaxlr.errors import printable
 
 _TABLE = "CSV or TSV (also compressed), Parquet or xlsx; - reads standard input"
+# As in CSV, except that a line break is part of a name.
+_ITEM = re.compile(r'"((?:[^"]|"")*)"(?=,|\Z)|([^,]+)')
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,7 +22,8 @@ class _Items(argparse.Action):
     """Takes `--flag a b`, `--flag a,b` and `--flag a --flag b` alike."""
 
     def __call__(self, _: Any, namespace: Any, values: Any, option: str | None = None) -> None:
-        items = [item for value in values for item in next(csv.reader([value]))]
+        found = (item for value in values for item in _ITEM.findall(value))
+        items = [bare or quoted.replace('""', '"') for quoted, bare in found]
         setattr(namespace, self.dest, [*(getattr(namespace, self.dest) or ()), *items])
 
 

@@ -9,6 +9,7 @@ from jaxlr.cli.labelled import Roles
 from jaxlr.data.factors import UNKNOWN, items, match
 from jaxlr.data.files.conversion import Rule
 from jaxlr.data.files.records import find_names
+from jaxlr.errors import listing
 from jaxlr.fitting.evaluation import find_outcomes, score
 
 
@@ -21,6 +22,8 @@ def run(args: Namespace) -> int:
     if roles.weights:
         others[roles.weights] = Rule("number")
     features = application.features(list(others))
+    if used := others.keys() & features:
+        raise ValueError(f"the target and the weights cannot be features, as {listing(used)} is")
     parts = map(roles.split, application.chunks(features, others))
     outcomes = (find_outcomes(fit, part, args.unseen) for part in parts)
     scores = score(outcomes, fit.classes, args.threshold)

@@ -49,6 +49,7 @@ class Labelled(NamedTuple):
     census: Census
     left_out: dict[str, str]  # Whether each such column "numbers" or "names" the rows.
     notes: list[str]
+    decimal: str | None
 
 
 def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
@@ -67,9 +68,8 @@ def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
     census, classes = _checked(parts, args.missing, table.problems, roles.target)
     levels = _levels(census, references, find_names(options.categorical, names))
     ordered = _remembered(lambda: (_with_levels(part, levels) for part in parts()), stream)
-    return Labelled(
-        ordered, roles, _positive_last(classes, args.positive), census, left_out, table.notes
-    )
+    classes = _positive_last(classes, args.positive)
+    return Labelled(ordered, roles, classes, census, left_out, table.notes, raw.decimal)
 
 
 def _remembered(parts: Parts, stream: bool) -> Parts:

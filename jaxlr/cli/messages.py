@@ -57,7 +57,15 @@ def _flag(keyword: str, value: Any) -> str:
     if value is True:
         return flag
     text = ",".join(map(_item, value)) if isinstance(value, list) else str(value)
-    return flag + ("=" if text.startswith("-") else " ") + shlex.quote(text)
+    return flag + ("=" if text.startswith("-") else " ") + _for_shell(text)
+
+
+def _for_shell(text: str) -> str:
+    """A message spells out control characters, and only $'...' reads them back."""
+    if text.isprintable():
+        return shlex.quote(text)
+    spelled = printable(text.replace("\\", "\\u005c").replace("'", "\\u0027"))
+    return "$'{}'".format(spelled.replace("\\x", "\\u00"))
 
 
 def _item(value: object) -> str:

@@ -33,6 +33,8 @@ def run(args: Namespace) -> int:
     require_safe([output], [args.model, args.file])
     application, counts = open_application(args), Counter(rows=0, blank=0)
     frames = _predictions(application, args, counts)
+    if not args.id:
+        frames = _telling_gaps(frames, application.options.skip_lines)
     with replacing(output) if output else nullcontext(sys.stdout.buffer) as stream:
         if args.json and not output:
             _write_json(frames, application.fit.classes, stream)
@@ -50,12 +52,12 @@ def run(args: Namespace) -> int:
 def _predictions(
     application: Application, args: Namespace, counts: Counter[str]
 ) -> Iterator[pd.DataFrame]:
-    fit, carried = application.fit, find_names(args.id, application.names)
+    fit, carried = application.fit, list(dict.fromkeys(find_names(args.id, application.names)))
     features, classes = application.features(carried), items(fit.classes)
     heads = [f"p_{label}" for label in classes]
     if clashes := {"prediction", *heads}.intersection(carried):
         raise ValueError(f"--id cannot carry {listing(clashes)}, which the output has already")
-    for frame in application.chunks(features, dict.fromkeys(carried, Rule("verbatim"))):
+    for frame, ids in _with_ids(application, features, carried):
         z = predict_logits(fit, frame[features], unseen=args.unseen)
         chosen = choose_classes(z, args.threshold)
         result = pd.DataFrame(to_probabilities(z, fit.params.coef.dtype), frame.index, heads)
@@ -63,7 +65,33 @@ def _predictions(
         predicted = pd.Series(pd.Categorical.from_codes(chosen, labels), frame.index)
         result.insert(0, "prediction", predicted)
         counts.update(rows=len(z), blank=int((chosen < 0).sum()))
-        yield pd.concat([frame[carried], result], axis=1)
+        yield pd.concat([ids, result], axis=1)
+
+
+def _with_ids(
+    application: Application, features: list[str], carried: list[str]
+) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+    """Each chunk, and its carried columns as written. Those that are features are read twice."""
+    verbatim = dict.fromkeys(carried, Rule("verbatim"))
+    frames = application.chunks(features, verbatim)
+    if verbatim.keys() & features:
+        return zip(frames, (ids[carried] for ids in application.read(verbatim)), strict=True)
+    return ((frame, frame[carried]) for frame in frames)
+
+
+def _telling_gaps(frames: Iterable[pd.DataFrame], skip: Iterable[int]) -> Iterator[pd.DataFrame]:
+    """After an empty row, the output no longer lines up with the input."""
+    last, told = None, False
+    for frame in frames:
+        first, last = frame.index[0] if last is None else last + 1, frame.index[-1]
+        if not told and last - first >= len(frame):
+            gaps = np.setdiff1d(np.arange(first, last), [*frame.index, *skip])
+            if told := len(gaps) > 0:
+                where = f"{frame.index.name} {gaps[0]}"
+                tell(
+                    f"warning: empty rows, from {where} on, get no output row; --id pairs the rest"
+                )
+        yield frame
 
 
 def _write_csv(frames: Iterable[pd.DataFrame], stream: IO[bytes], to_file: bool) -> None:

@@ -50,6 +50,7 @@ def run(args: Namespace) -> int:
     with pictures.saving(args.plots, scores, fit):
         if args.model:
             remembered = labelled.roles._asdict() | {"missing_values": args.missing_values}
+            remembered["decimal_comma"] = labelled.decimal == ","
             jaxlr.save(fit, args.model, metadata=remembered)
     report.show(report.training_data(outcome) if args.json else report.training_lines(outcome))
     return 0

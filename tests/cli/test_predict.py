@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -129,3 +130,40 @@ def test_a_closed_pipe_ends_quietly(fit, tmp_path):
         assert process.stdout.readline() == b"prediction,p_no,p_yes\n"
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_a_feature_is_carried_as_written_and_once(jaxlr_, fit):
+    Path("new.csv").write_text("age,town\n90.50,rye\n-999,Ayr\n")
+    table = jaxlr_("predict m new.csv --id town age town").table
+    assert table.iloc[:, :3].to_numpy().tolist() == [["rye", "90.50", "yes"], ["Ayr", "-999", ""]]
+
+
+def test_a_row_of_markers_comes_out_and_an_empty_one_is_told(jaxlr_, fit):
+    Path("new.csv").write_text("age,town\n90,Rye\nNA,\n,\n1,Ayr\n")
+    run = jaxlr_("predict m new.csv")
+    assert run.table["prediction"].tolist() == ["yes", "", "no"]
+    assert "empty rows, from line 4" in run.err
+    assert "empty" not in jaxlr_("predict m new.csv --skip-lines 4").err
+
+
+def test_after_decimal_commas_a_point_may_mark_thousands(jaxlr_, people):
+    people.to_csv("t.tsv", sep="\t", decimal=",", index=False)
+    assert jaxlr_("train t.tsv --target sick --test-size 0 --model m").status == 0
+    Path("new.tsv").write_text("age\ttown\n1.250\tAyr\n")
+    assert "--decimal" in jaxlr_("predict m new.tsv").err
+    assert jaxlr_("predict m new.tsv --decimal ,").table["prediction"].tolist() == ["yes"]
+    assert jaxlr_("predict m people.csv").out == jaxlr_("predict m t.tsv").out
+
+
+def test_a_feature_cannot_be_the_target(jaxlr_, fit):
+    assert "cannot be features, as 'town' is" in jaxlr_("evaluate m people.csv --target town").err
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.parametrize("name", ["two\nlines", "it's\ta \\x, b", "a\x1bb", 'a "b", c'])
+def test_a_remedy_works_when_pasted_into_a_shell(jaxlr_, people, name):
+    people.assign(**{name: np.nan}).to_csv("t.csv", index=False)
+    remedy = jaxlr_("train t.csv --target sick").err.rpartition("; pass ")[2].strip()
+    words = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {remedy}"], text=True)
+    run = jaxlr_("train t.csv --target sick --test-size 0 --json", *words.split("\0")[:-1])
+    assert run.json["features"] == ["age", "town"]
