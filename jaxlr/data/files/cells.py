@@ -8,7 +8,7 @@ import numpy as np
 
 _MARKERS = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "--", "."}
 _TRUTHS = {"true": True, "false": False}
-_FLOAT_DIGITS = 15
+_CODE = re.compile(r"0\d|\d+[eE]\d+$|-?\d{16,}$")
 
 # A decimal mark that no cell holds. Under it, a number with a point or a comma stays in doubt.
 UNCLEAR = "\x1f"
@@ -84,10 +84,8 @@ def proves(text: str, decimal: str) -> bool:
 
 
 def is_code(text: str) -> bool:
-    """Whether reading this as a number could change it: 007, or more digits than a float has."""
-    if text.startswith("0") and text[1:2].isdigit():
-        return True
-    return len(text) > _FLOAT_DIGITS and text.lstrip("-").isdigit()
+    """Whether this could change if read as a number: 007, 1E3, or more digits than a float has."""
+    return bool(_CODE.match(text))
 
 
 def as_whole(numbers: np.ndarray) -> np.ndarray:

@@ -37,7 +37,10 @@ def convert(
             frame[name] = _categorical(factor, _levels(cells, rule, decimal))
         else:
             frame[name] = _numbers(factor, cells, rule, decimal, frame[name])
-    codes = [code for text in marked if (code := number(text, decimal)) is not None]
+    found = (
+        number(text) if number(text, decimal) is None else number(text, decimal) for text in marked
+    )
+    codes = [code for code in found if code is not None]
     for name in frame.select_dtypes("number").columns if codes else ():
         if name not in options.verbatim:
             frame[name] = frame[name].mask(frame[name].isin(codes))

@@ -88,9 +88,10 @@ def _workbook(source: Source, options: Options, continental: bool) -> Raw:
     if options.decimal == ",":
         cells = cells.map(lambda c: str(c).replace(".", ",") if isinstance(c, float) else c)
     decimal = options.decimal or ("." if fractions else None)
-    as_saved = options._replace(separator=",", encoding="utf-8", decimal=decimal)
+    as_saved = options._replace(separator=",", decimal=decimal)
     content = cells.to_csv(header=False, index=False).encode()
-    return _delimited(Source(source.name, source.path, content), as_saved, "row", continental)
+    as_csv = Source(source.name, source.path, content, "utf-8")
+    return _delimited(as_csv, as_saved, "row", continental)
 
 
 def _sheet(source: Source, sheet: str | None) -> pd.DataFrame:
@@ -112,7 +113,7 @@ def _sheet(source: Source, sheet: str | None) -> pd.DataFrame:
 
 
 def _delimited(source: Source, options: Options, unit: str, continental: bool) -> Raw:
-    encoding = options.encoding or find_encoding(source)
+    encoding = source.encoding or options.encoding or find_encoding(source)
     with open_text(source, encoding) as text:
         lines = list(islice(filter(str.strip, text), _DIALECT_LINES + (options.header or 0)))
     sample = "".join(lines[-8:])[:_DIALECT_CHARACTERS].replace("\0", "")  # Below any title.

@@ -82,9 +82,15 @@ def _find_header(rows: list[Row]) -> Row:
         # The first column counts either way: that of a saved index has no name.
         return 1 + sum(j < len(row.cells) and row.cells[j] != "" for j in used[1:])
 
+    def may_name(row: Row) -> bool:
+        """Names are not values, and do not come again in their own columns."""
+        below = (other.cells for other in rows if other.line > row.line)
+        again = any(a == b != "" for cells in below for a, b in zip(row.cells, cells, strict=False))
+        return not again and not any(is_number(cell) or is_marker(cell) for cell in row.cells)
+
     wide = (row for row in rows if filled(row) > len(used) / 2)
     first = next(wide, rows[0])
-    worded = list(takewhile(lambda row: not any(map(is_number, row.cells)), wide))
+    worded = list(takewhile(may_name, wide))
     return max([first, *worded], key=filled) if len(worded) <= 3 else first
 
 

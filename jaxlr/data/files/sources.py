@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -32,6 +32,7 @@ class Source:
     name: str
     path: Path
     content: bytes | None = None
+    encoding: str | None = None  # Known where the bytes were made from text.
 
     @property
     def suffix(self) -> str:
@@ -55,10 +56,12 @@ def locate(file: Any) -> Source:
 
 def _copied(stream: IO[Any], name: str) -> Source:
     descriptor, path = tempfile.mkstemp(prefix="jaxlr-")
-    source = Source(name, Path(path))
+    source = Source(
+        name, Path(path), None, "utf-8-sig" if isinstance(stream, io.TextIOBase) else None
+    )
     weakref.finalize(source, os.remove, path)
     with open(descriptor, "wb") as copy:
-        if isinstance(stream, io.TextIOBase):
+        if source.encoding:
             copy.writelines(line.encode() for line in stream)
         else:
             shutil.copyfileobj(stream, copy)
@@ -94,7 +97,7 @@ def _decompressed(source: Source) -> Any:
 def in_memory(source: Source) -> Source:
     """The same source, read and decompressed once."""
     with open_bytes(source) as stream:
-        return Source(source.name, source.path, stream.read())
+        return replace(source, content=stream.read())
 
 
 def find_encoding(source: Source) -> str:

@@ -298,6 +298,7 @@ def test_a_row_of_markers_is_not_an_empty_row(rows):
     [
         (["9007199254740993", "9007199254740992"], ["9007199254740992", "9007199254740993"]),
         (["1.1", "1.10", "1.2"], ["1.1", "1.10", "1.2"]),
+        (["1E3", "1000"], ["1000", "1E3"]),
         (["1", "1.0", "0.50"], [0.5, 1]),
     ],
 )
@@ -331,3 +332,21 @@ def test_an_option_that_cannot_pick_rows_is_not_ignored(tmp_path, name, option):
     (tmp_path / name).write_text(CLEAN)
     with pytest.raises(DataError, match="name no"):
         read_table(tmp_path / name, **option)
+
+
+@pytest.mark.parametrize("body", ["red,s,no\nred,s,yes\nblue,t,no\n", "NA,s,x\n1,t,y\n2,u,z\n"])
+def test_a_first_row_of_words_does_not_replace_a_header_with_a_gap(body):
+    table = read("c,,e\n" + body)
+    assert list(table) == ["c", "column2", "e"] and table.index.tolist() == [2, 3, 4]
+
+
+@pytest.mark.parametrize("other", ["1", "1,5"])
+def test_a_numeric_marker_may_be_given_with_a_point_for_any_file(other):
+    table = read(f"a;y\n{other};u\n-9;v\n", missing_values=[-9.0])
+    assert table["a"].isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_open_text_is_not_decoded_again(mark):
+    table = read_table(io.StringIO(f"{mark}é,b\n1,2\n"), encoding="cp1252")
+    assert list(table) == ["é", "b"]
