@@ -48,7 +48,8 @@ def as_flags(text: str) -> str:
     >>> as_flags("pass missing_values=['n a', '-x'] or firth=True")
     "pass --missing-values 'n a,-x' or --firth"
     """
-    text = text.replace("set standardize=True", "do without --no-standardize")
+    text = text.replace("set standardize=True", "leave out any --no-standardize")
+    text = text.replace("without class_weight", "without --class-weight")
     return _SETTING.sub(lambda found: _flag(found[1], ast.literal_eval(found[2])), text)
 
 
