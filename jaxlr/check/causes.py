@@ -118,7 +118,7 @@ def _constant_factor(c: Comparison) -> str | None:
     for kept in (0, penalty):
         k = _factor(c, c.got - kept, c.expected - kept)
         if k != 0 and _is(c, k * (c.expected - kept) + kept, k):
-            return f"a constant factor: the gradient is {k:.7g} times the true one"
+            return f"a constant factor: the gradient is {k:.{_digits(k)}g} times the true one"
     return None
 
 
@@ -206,3 +206,8 @@ def explain(failure: Comparison) -> tuple[str | None, Explanation | None]:
         if cause := explanation(failure):
             return cause, explanation
     return None, None
+
+
+def _digits(factor: float) -> int:
+    """Enough significant digits to tell a factor from 1."""
+    return next((digits for digits in (7, 10, 13) if float(f"{factor:.{digits}g}") != 1), 16)

@@ -107,6 +107,8 @@ def require_usable(census: Census) -> None:
         raise ValueError(f"X has no rows to train on{reason}")
     if census.lightest == np.inf:
         raise ValueError("sample_weight is zero in every row")
+    if not 1e-100 < (total := sum(census.labels.weights.values())) < 1e200:
+        raise ValueError(f"sample_weight sums to {total:.3g}; scale it to between 1e-100 and 1e200")
 
 
 def settle_schema(census: Census, missing: Missing, medians: np.ndarray | None) -> Schema:

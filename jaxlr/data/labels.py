@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlr import limits
 from jaxlr.data.arrays import as_numbers, is_pandas, per_row, place, refuse_tracer
-from jaxlr.data.factors import UNKNOWN, Factor, factorize, in_order, items, match
+from jaxlr.data.factors import MISSING, UNKNOWN, Factor, factorize, in_order, items, match
 from jaxlr.data.screening import mostly_unique
 from jaxlr.errors import DataError, Problem, listing
 
@@ -42,6 +42,20 @@ def _label_array(y: Any) -> np.ndarray:
     if array.dtype.kind == "U" and not isinstance(y, np.ndarray):
         array = np.array(y, object)  # NumPy would spell a NaN among the words as "nan".
     return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def read_groups(name: str, ids: Any, n_rows: int, kept: np.ndarray | None) -> np.ndarray:
+    """Folds or clusters as 0, 1, ..., for the `kept` ones of the rows that the user gave."""
+    n_given = n_rows if kept is None else len(kept)
+    if np.shape(ids) not in ((n_given,), (n_given, 1)):
+        raise ValueError(
+            f"{name} has shape {np.shape(ids)}, but needs one id for each of {n_given} rows"
+        )
+    codes = read_labels(ids, n_given).codes
+    present, groups = np.unique(codes if kept is None else codes[kept], return_inverse=True)
+    if len(present) < 2 or MISSING in present:
+        raise ValueError(f"{name} must hold at least two different ids, and no missing ones")
+    return groups
 
 
 def read_soft_labels(y: Any, n_rows: int) -> np.ndarray:

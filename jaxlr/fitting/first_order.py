@@ -21,7 +21,7 @@ from jaxlr.optimize.optimizers import find_state
 from jaxlr.optimize.outcome import Outcome
 from jaxlr.optimize.problem import Evaluation, Problem
 from jaxlr.optimize.programs import as_argument
-from jaxlr.optimize.search import TOLERANCE
+from jaxlr.optimize.search import SINGLE_TOLERANCE, TOLERANCE
 from jaxlr.optimize.solver import gap_at
 from jaxlr.storage.devices import DeviceTable
 from jaxlr.storage.memory import HostTable
@@ -29,7 +29,6 @@ from jaxlr.storage.table import Table, times_weight
 from jaxlr.storage.threads import to_host
 
 FULL_BATCH_EPOCHS, MINIBATCH_EPOCHS = 50_000, 100
-_SINGLE_TOLERANCE = 1e-6
 
 
 def literal_units(formulation: Formulation) -> Formulation:
@@ -116,7 +115,7 @@ def run_optimizer(
     dtype = np.float32 if single else np.float64
     n, problem = formulation.dataset.table.n_rows, formulation.problem(options.l2, options.l1)
     batch_size = options.batch_size if options.batch_size and options.batch_size < n else None
-    tol = (_SINGLE_TOLERANCE if single else TOLERANCE) if options.tol is None else options.tol
+    tol = (SINGLE_TOLERANCE if single else TOLERANCE) if options.tol is None else options.tol
     default_epochs = MINIBATCH_EPOCHS if batch_size else FULL_BATCH_EPOCHS
     epochs = default_epochs if options.epochs is None else options.epochs
 

@@ -73,11 +73,11 @@ class Formulation(NamedTuple):
         return point * penalty.free
 
 
-def formulate(dataset: Dataset, options: Options, scaling: Scaling | None = None) -> Formulation:
-    """Chooses working units, unless a centred `scaling` is given, and measures what they need."""
+def formulate(dataset: Dataset, options: Options) -> Formulation:
+    """Chooses working units, and measures what they need."""
     schema = dataset.encoder.schema
     medians = schema.medians if dataset.census.n_imputed else None
-    scaling = scaling or rough_scaling(dataset.table.glimpse(), medians)
+    scaling = rough_scaling(dataset.table.glimpse(), medians)
     measured = measure(dataset, scaling) if options.standardize else None
     units = Units(scaling if options.intercept else uncentred(scaling), schema)
     return Formulation(dataset, options, units, _factors(options.penalty_factor, schema), measured)

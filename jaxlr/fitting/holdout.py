@@ -8,8 +8,7 @@ import numpy as np
 from jaxlr.data.census import take_census
 from jaxlr.data.chunks import Chunk, Given, read_chunk
 from jaxlr.data.encoding import layout_of
-from jaxlr.data.factors import MISSING
-from jaxlr.data.labels import read_labels
+from jaxlr.data.labels import read_groups
 from jaxlr.fitting.dataset import Dataset, from_chunk
 from jaxlr.fitting.options import Options
 from jaxlr.fitting.sources import located
@@ -38,12 +37,8 @@ def fold_ids(dataset: Dataset, options: Options) -> tuple[np.ndarray, int]:
     if jax.process_count() > 1:
         raise ValueError("across processes, folds must be a count")
     kept = dataset.chunk.kept if dataset.chunk else None
-    with located("folds must hold one id a row"):
-        codes = read_labels(folds, len(y) if kept is None else len(kept)).codes
-    names, ids = np.unique(codes if kept is None else codes[kept], return_inverse=True)
-    if len(names) < 2 or MISSING in names:
-        raise ValueError("folds must hold at least two different ids, and no missing ones")
-    return ids, len(names)
+    ids = read_groups("folds", folds, len(y), kept)
+    return ids, int(ids.max()) + 1
 
 
 def split_off(dataset: Dataset, options: Options) -> tuple[Dataset, Batch | None]:
@@ -86,6 +81,8 @@ def _fraction(dataset: Dataset, options: Options, fraction: float) -> tuple[Data
     rank = np.arange(len(order)) - np.searchsorted(classes, classes)
     counts = np.bincount(classes)
     held = rank < np.minimum(np.rint(fraction * counts), counts - 1)[classes]
+    if not held.any():
+        raise ValueError(f"validation is {fraction}, which rounds to no rows of any class")
     training, validation = (dataset.chunk.rows(np.sort(order[part])) for part in (~held, held))
     census = take_census(training)._replace(n_dropped=dataset.census.n_dropped)
     options = options._replace(classes=dataset.encoder.classes)

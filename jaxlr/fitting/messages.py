@@ -16,8 +16,6 @@ from jaxlr.fitting.options import Options
 from jaxlr.optimize.outcome import Outcome
 from jaxlr.optimize.separation import Diagnosis
 
-_RATE = "learning rate, set standardize=True, or use the default solver"
-
 
 def warnings_for(
     outcome: Outcome, diagnosis: Diagnosis, encoder: Encoder, options: Options
@@ -49,12 +47,11 @@ def _separation(diagnosis: Diagnosis, encoder: Encoder) -> str:
     if not len(diagnosis.separated):
         return (
             f"no finite optimum exists, because the classes {classes} have no weight and so are "
-            "separated from the rest; leave them out of classes="
+            "separated from the rest; leave them, and any rows of theirs, out"
         )
     terms = listing((encoder.schema.stored_terms[j] for j in diagnosis.separated), 12)
     if len(diagnosis.classes) == len(encoder.classes):
-        degree = "completely" if diagnosis.complete else "quasi-completely"
-        what = f"the classes {classes} are {degree} separated"
+        what = f"the classes {classes} are {'completely ' * diagnosis.complete}separated"
     else:
         subject = "class {} is" if len(diagnosis.classes) == 1 else "classes {} are"
         what = f"the {subject.format(classes)} separated from the others"
@@ -67,16 +64,18 @@ def _separation(diagnosis: Diagnosis, encoder: Encoder) -> str:
 
 def _shortfall(outcome: Outcome, options: Options) -> str | None:
     epochs, own_solver = len(outcome.history.loss), options.optimizer is None
+    scaling = "" if options.standardize else " set standardize=True,"
+    rate = f"learning rate,{scaling} or use the default solver"
     if outcome.status == "diverged":
         start, ending = outcome.history.loss[0], f"to {outcome.loss:.6g}"
         ending = ending if outcome.loss > start else "out of range"
-        return f"training diverged: the loss went from {start:.6g} {ending}; lower the {_RATE}"
+        return f"training diverged: the loss went from {start:.6g} {ending}; lower the {rate}"
     if outcome.status == "stalled":
         remedy = (
-            "raise tol, or drop nearly dependent columns" if own_solver else f"raise the {_RATE}"
+            "raise tol, or drop nearly dependent columns" if own_solver else f"raise the {rate}"
         )
         return f"training stalled after {epochs:,} epochs: no step lowers the loss; {remedy}"
     if outcome.status == "max_steps" and options.tol != 0:
-        remedy = "raise epochs or l2" if own_solver else f"raise epochs, tune the {_RATE}"
+        remedy = "raise epochs or l2" if own_solver else f"raise epochs, tune the {rate}"
         return f"training did not converge in {epochs:,} epochs; {remedy} (tol=0 silences this)"
     return None

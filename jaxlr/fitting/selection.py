@@ -21,6 +21,7 @@ from jaxlr.optimize.solver import optimum
 from jaxlr.storage.table import Table
 
 _CANDIDATES = 20
+_FOLD_TOLERANCE = 1e-8  # Before a last step, which gains two digits or more.
 
 
 class _Fold(NamedTuple):
@@ -115,8 +116,9 @@ def choose_penalty(
         for i, (fold, points) in enumerate(zip(folds, fold_paths, strict=True)):
             # A fold's optimum moves along the path much as that of all rows does.
             guess = path[-1] + (points[-1] - path[-2]) * (path[-1] != 0) if points else path[-1]
-            part, once = fold.training.problem(**penalties), goal._replace(confirm=not points)
-            (point, curvatures[i], _), _ = optimum(part, Start(guess, curvatures[i]), once)
+            rough = Goal(options.tol or _FOLD_TOLERANCE, confirm=not points, leap=True)
+            fit, _ = optimum(fold.training.problem(**penalties), Start(guess, curvatures[i]), rough)
+            point, curvatures[i], _ = fit
             points.append(point)
         if report:
             report(step + 1, loss / whole.divisor)

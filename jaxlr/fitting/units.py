@@ -22,6 +22,7 @@ def rough_scaling(glimpse: Matrix, medians: np.ndarray | None) -> Scaling:
             np.bincount(rows.indices, minlength=rows.shape[1]) > rows.shape[0] / 2
         )
         centre, reach = np.zeros(rows.shape[1]), abs(rows.astype(float)).max(0).toarray().ravel()
+        reach[(reach > 1e-4) & (reach < 1e4)] = 1  # Near enough, and then X needs no scaled copy.
         centre[full], reach[full] = _centre_and_reach(rows[:, full].toarray().astype(float))
     else:
         rows = np.asarray(rows, float)

@@ -1,7 +1,7 @@
 """Checks the pure functions' arguments at trace time, and gathers them into a `Batch`."""
 
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -53,8 +53,14 @@ def prepare(
     offset: Array | None = None,
     l2: Array = 0.0,
     reduction: Reduction = "mean",
+    **unknown: Any,
 ) -> tuple[Params, Batch, Array]:
     """The arguments of `loss` as the arguments of `objective`."""
+    if unknown:
+        raise TypeError(
+            f"{next(iter(unknown))} is no option of the loss, which takes sample_weight, offset, l2 "
+            "and reduction; jaxlr.train has the others"
+        )
     require_reduction(reduction)
     params, X = check_model(params, X)
     (n, d), y = X.shape, jnp.asarray(y)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxlr.model.params import Array
 
@@ -70,7 +71,8 @@ class Dense:
 
     def grams(self, weights: Array) -> Array:
         X, (n, d) = self.values, self.shape
-        if len(weights) > d and n * d * d <= _MOST_GRAM_ELEMENTS:
+        # One table of products serves all the weights, also those that `vmap` adds.
+        if d <= max(12, len(weights)) and n * d * d <= _MOST_GRAM_ELEMENTS:
             return einsum("mn,nij->mij", weights, X[:, :, None] * X[:, None, :])
 
         def gram(weight: Array) -> Array:
@@ -121,11 +123,16 @@ class Coded:
         return jnp.concatenate([self.numeric.transposed_times(rows), self._level_sums(rows.T)])
 
     def grams(self, weights: Array) -> Array:
+        (d, size), codes = (self.numeric.shape[1], self.n_levels), self.codes.T
+        first, second = np.triu_indices(len(codes), 1)
+
         def with_levels(weight: Array) -> tuple[Array, Array]:
-            cells = self.codes.T[:, None] * self.n_levels + self.codes.T
-            counts = jnp.zeros(self.n_levels**2, weight.dtype).at[cells].add(weight)
-            mixed = self._level_sums(weight[:, None] * self.numeric.values)
-            return mixed, counts.reshape(self.n_levels, self.n_levels)
+            cells = codes[first] * size + codes[second]
+            pairs = jnp.zeros(size**2, weight.dtype).at[cells].add(weight, mode="promise_in_bounds")
+            pairs = pairs.reshape(size, size)
+            values = jnp.pad(self.numeric.values, ((0, 0), (0, 1)), constant_values=1)
+            sums = self._level_sums(weight[:, None] * values)
+            return sums[:, :d], pairs + pairs.T + jnp.diag(sums[:, d])
 
         mixed, counts = jax.lax.map(with_levels, weights)
         return jnp.block([[self.numeric.grams(weights), mixed.mT], [mixed, counts]])

@@ -26,17 +26,27 @@ class HostSparse:
         return (self.values @ np.asarray(coef)).T
 
     def transposed_times(self, rows: Array) -> Array:
-        return self.values.T @ np.asarray(rows).T
+        from scipy.sparse import csc_array
+
+        X = self.values
+        transposed = _filled(csc_array(X.shape[::-1]), X.data, X.indices, X.indptr)
+        return transposed @ np.asarray(rows).T
 
     def grams(self, weights: Array) -> Array:
         X, transposed = self.values, self.values.T.tocsr()
         return np.stack([(transposed @ (X * w[:, None])).toarray() for w in np.asarray(weights)])
 
     def entrywise(self, function: Callable[[Array], Array]) -> "HostSparse":
-        return self._with_data(function(self.values.data))
+        X = self.values
+        return _shared(X, function(X.data), X.indices, X.indptr)
 
     def rows(self, index: Array) -> "HostSparse":
-        return HostSparse(self.values[index])
+        X = self.values
+        if not isinstance(index, slice):
+            return HostSparse(X[index])
+        starts = X.indptr[index.start : index.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return _shared(X, X.data[entries], X.indices[entries], starts - starts[0])
 
     def columns(self, index: Array) -> "HostSparse":
         return HostSparse(self.values[:, np.asarray(index)])
@@ -52,17 +62,14 @@ class HostSparse:
                 np.arange(n + 1) * n_full,
             )
             X = X - type(X)(entries, X.shape)
-        return HostSparse(X)._with_data(X.data * scaling.scale[X.indices])
+        data = X.data.astype(np.float64, copy=False)
+        data = data if (scaling.scale == 1).all() else data * scaling.scale.take(X.indices)
+        return _shared(X, data, X.indices, X.indptr)
 
     def padded(self, n_rows: int) -> "HostSparse":
         """The matrix with empty rows added, up to `n_rows`."""
         X = self.values
-        starts = np.pad(X.indptr, (0, n_rows - X.shape[0]), "edge")
-        return HostSparse(type(X)((X.data, X.indices, starts), (n_rows, X.shape[1])))
-
-    def _with_data(self, data: np.ndarray) -> "HostSparse":
-        X = self.values
-        return HostSparse(type(X)((data, X.indices, X.indptr), X.shape))
+        return _shared(X, X.data, X.indices, np.pad(X.indptr, (0, n_rows - X.shape[0]), "edge"))
 
     def traceable(self, batch_size: int | None = None) -> Matrix:
         """The same matrix for JAX, with room for any `batch_size` of its rows."""
@@ -70,6 +77,16 @@ class HostSparse:
         row = np.repeat(np.arange(X.shape[0], dtype=X.indptr.dtype), lengths)
         room = int(np.sort(lengths)[-batch_size:].sum()) if batch_size else 0
         return cast(Matrix, Triplets(X.data, row, X.indices, X.indptr, X.shape, room))
+
+
+def _filled(empty: Any, data: np.ndarray, indices: np.ndarray, starts: np.ndarray) -> Any:
+    """A matrix on these very arrays. SciPy's constructors and `.T` copy a view of a larger one."""
+    empty.data, empty.indices, empty.indptr = data, indices, starts
+    return empty
+
+
+def _shared(like: Any, data: np.ndarray, indices: np.ndarray, starts: np.ndarray) -> HostSparse:
+    return HostSparse(_filled(type(like)((len(starts) - 1, like.shape[1])), data, indices, starts))
 
 
 @jax.tree_util.register_dataclass

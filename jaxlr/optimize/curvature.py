@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 
 from jaxlr.model.hessians import assemble, pack, pair_grams, row_mass, unpack, weighted_grams
-from jaxlr.model.objective import Batch, batch_logits, link_of, sum_over_rows
+from jaxlr.model.objective import Batch, batch_logits, by_rows, link_of, sum_over_rows
 from jaxlr.model.params import Array
 from jaxlr.model.softmax_rows import others, probabilities
 from jaxlr.optimize.problem import Penalty
@@ -74,11 +75,15 @@ class Exact(NamedTuple):
         return lambda v: (scale * cholesky_solve(factor, scale * v.ravel())).reshape(v.shape)
 
 
+@jax.jit
+def _row_diagonals(z: Array) -> Array:
+    return link_of(z).curvature(z)[0] if z.ndim == 1 else (P := probabilities(z)) * others(P)
+
+
 def _class_curvatures(point: Array, batch: Batch) -> Array:
     """The diagonal of each row's weighted Hessian in its logits."""
     z = batch_logits(unpack(point), batch.X, batch.offset)
-    diagonal = link_of(z).curvature(z)[0] if z.ndim == 1 else (P := probabilities(z)) * others(P)
-    return row_mass(batch) * diagonal
+    return row_mass(batch) * by_rows(_row_diagonals, z)
 
 
 def _class_grams(point: Array, batch: Batch) -> Array:

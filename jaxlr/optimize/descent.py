@@ -31,6 +31,7 @@ class Goal(NamedTuple):
     tol: float
     polish: bool = False  # Whether to go on for as long as that is worth it.
     confirm: bool = True  # Whether it takes fresh curvature to count as reached.
+    leap: bool = False  # Whether to end with one more step, which no pass checks.
 
 
 class Start(NamedTuple):
@@ -97,7 +98,9 @@ def _guide_at(
     """Measures curvature afresh. Old secants would only spoil an exact Hessian."""
     curvature = option.measure(problem, point)
     secants = () if isinstance(curvature, Exact) else secants
-    return _Guide(plan.measured(option), curvature, compass_for(curvature, problem.penalty), secants)
+    return _Guide(
+        plan.measured(option), curvature, compass_for(curvature, problem.penalty), secants
+    )
 
 
 def _begin(problem: Problem, start: Start) -> Iterator[Iterate]:
@@ -130,14 +133,15 @@ def descend(problem: Problem, start: Start, goal: Goal) -> Iterator[Iterate]:
         option = plan.best() if plan.due([*gaps[-5:], max(_TINY, search.gap)], target) else None
         if goal.confirm and not streak and guide.gap(search) < target:
             # Old curvature may be far too high by now, and would then hide part of the gap.
-            option = plan.current or plan.best()
+            option = None if plan.is_trusted else plan.current or plan.best()
         if option and guide.is_old and not problem.is_perfect(at.value):
             guide = _guide_at(problem, point, plan, option, guide.secants)
             search = guide.search(problem, point, at)
         gaps.append(max(_TINY, search.gap))
         gap = guide.gap(search)
         streak = streak + 1 if gap < goal.tol * size * (100 if streak else 1) else 0
-        yield Iterate(point, at, gap, streak > 0, guide.curvature)
+        end = search.trial if streak and goal.leap else point
+        yield Iterate(end, at, gap, streak > 0, guide.curvature)
         if streak and not (
             goal.polish and gap > POLISHED * size and guide.worth_more(streak, gaps)
         ):

@@ -77,7 +77,11 @@ def optimize(task: Task, method: Method, params: Params, opt_state: Any, driver:
 
     whole = jax.tree.map(lambda *parts: np.concatenate(parts), *records)
     return _outcome(
-        stop, to_host(state), now, whole, -(-len(task.batch.y) // (method.batch_size or 2**62))
+        stop,
+        to_host(state._replace(opt_state=None)),
+        now,
+        whole,
+        -(-len(task.batch.y) // (method.batch_size or 2**62)),
     )
 
 
@@ -99,7 +103,7 @@ def _outcome(stop: Stop, state: State, now: Mark, record: Record, steps_per_epoc
     end = {Stop.diverged: state.last, Stop.early_stopped: state.best}.get(stop, now)
     status = cast(Status, "converged" if stop == Stop.near_optimum else stop.name)
     rounding = 64 * np.finfo(record.loss.dtype).eps
-    if status in ("max_steps", "plateau", "stalled") and end.loss > (1 + rounding) * record.loss[0]:
+    if status != "converged" and end.loss > (1 + rounding) * record.loss[0]:
         status = "diverged"
     history = History(
         loss=record.loss[:-1],

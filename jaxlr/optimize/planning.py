@@ -105,7 +105,7 @@ class Plan(NamedTuple):
         best = self.best()
         price = best.cost / self.step_cost
         # The wait widens, so that secant updates get to learn what the curvature leaves out.
-        wait = self.measurements // 8 if best.kind is Exact else self.steps / 2
+        wait = self.measurements // 8 if best.kind is Exact else 2 + 0.7 * self.steps
         if not self.steps_since or (
             best is self.current and self.steps_since <= max(wait, price / 3 - 1)
         ):
@@ -113,6 +113,11 @@ class Plan(NamedTuple):
         recent = gaps[-min(5, self.steps_since + 1) :]
         gain = math.log(recent[0] / recent[-1]) / (len(recent) - 1)
         return gain < math.log(20) and math.log(recent[-1] / target) > gain * (price + 2)
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether the curvature is the whole Hessian of a few steps ago."""
+        return self.current is self.options[0] and self.steps_since <= 3
 
     def stepped(self) -> "Plan":
         """The plan after one more step."""

@@ -7,9 +7,11 @@ both: equal optimizers can share compiled code, and the intercept can be spared 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.extend.core import jaxpr_as_fun
@@ -19,6 +21,8 @@ from jaxlr.model.params import Array, Params
 from jaxlr.optimize.optimizers import Optimizer, find_state, require_optimizer, sgd_rate
 
 ValueFunction = Callable[[Params], Array]
+
+_INTERCEPT = 1  # Its place among a trace's inputs, and that of its update among the outputs.
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,8 @@ class _Update:
     def __call__(self, gradient: Params, state: Any, params: Params, **extra: Any) -> Any:
         arguments = (params, gradient, state, extra["value"])
         traced, shapes = _trace(self.optimizer, extra["value_fn"], *arguments)
-        results = jaxpr_as_fun(_without_decay(traced, 1))(*jax.tree.leaves(arguments))
+        spared = _zeroing(traced, _INTERCEPT, _decays(self.optimizer, params))
+        results = jaxpr_as_fun(spared)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
@@ -63,7 +68,7 @@ def _identified(
         )
     value = jax.ShapeDtypeStruct((), params.coef.dtype)
     try:
-        traced, _ = _trace(optimizer, lambda p: optax.tree.vdot(p, p), params, params, state, value)
+        traced, _ = _trace(optimizer, _any_value, params, params, state, value)
     except Exception as error:
         raise ValueError(
             "this optimizer cannot work here: it is given the gradient, the parameters, `value`, "
@@ -92,10 +97,35 @@ def _constants(traced: Any) -> Iterator[Any]:
                 yield from _constants(inner)
 
 
-def _without_decay(traced: Any, position: int) -> Any:
-    """The program with every product of a scalar and its input at `position` made 0.
+def _any_value(params: Params) -> Array:
+    return optax.tree.vdot(params, params)
 
-    That product is how optax's optimizers decay a parameter. Everything else still sees the true
+
+def _decays(optimizer: Any, like: Params) -> Iterator[bool]:
+    """For each product of a scalar and the intercept, whether it is weight decay.
+
+    Without decay, a zero gradient moves the intercept less. Without any other product, such as a
+    momentum's share of the position, it moves it more.
+    """
+    with jax.ensure_compile_time_eval():
+        ones, zeros = (Params(*(jnp.full(p.shape, v, p.dtype) for p in like)) for v in (1, 0))
+        arguments = (ones, zeros, optimizer.init(ones), ones.intercept.sum())
+    traced, _ = _trace(optimizer, _any_value, *arguments)
+
+    def drift(zeroed: int) -> Array:
+        program = _zeroing(traced, _INTERCEPT, (product == zeroed for product in count()))
+        return abs(jaxpr_as_fun(program)(*jax.tree.leaves(arguments))[_INTERCEPT]).max()
+
+    for product in count():
+        with jax.ensure_compile_time_eval():
+            worse = drift(product) > drift(-1) + 1e-6
+        yield isinstance(worse, jax.core.Tracer) or not worse
+
+
+def _zeroing(traced: Any, position: int, verdicts: Iterator[bool]) -> Any:
+    """The program with products of a scalar and its input at `position` made 0, as `verdicts` say.
+
+    Such a product is how optax's optimizers decay a parameter. Everything else still sees the true
     value, as line searches, trust ratios and averages of iterates must.
     """
     spared = traced.jaxpr.invars[position]
@@ -105,12 +135,14 @@ def _without_decay(traced: Any, position: int) -> Any:
         uses = [index for index, variable in enumerate(inputs) if variable is spared]
         if len(uses) != 1:
             return equation
-        if name == "mul" and inputs[1 - uses[0]].aval.shape == ():
+        if name == "mul" and inputs[1 - uses[0]].aval.shape == () and next(verdicts):
             return equation.replace(primitive=jax.lax.sub_p, invars=[spared, spared], params={})
         if name == "jit":
-            options = options | {"jaxpr": _without_decay(options["jaxpr"], uses[0])}
+            options = options | {"jaxpr": _zeroing(options["jaxpr"], uses[0], verdicts)}
         if name == "cond":
-            branches = tuple(_without_decay(branch, uses[0] - 1) for branch in options["branches"])
+            branches = tuple(
+                _zeroing(branch, uses[0] - 1, verdicts) for branch in options["branches"]
+            )
             options = options | {"branches": branches}
         return equation.replace(params=options)
 

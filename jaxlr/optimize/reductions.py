@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -58,8 +59,8 @@ def _in_row_space(
 ) -> Iterator[Iterate]:
     """With d ≫ n, the optimum lies in the span of the rows, where it has n coordinates."""
     (n, d), (l2, _, free) = table.batch.X.shape, problem.penalty
-    worth = int(0.1 * n * n * d / step_cost(problem))  # The QR factors' cost, in steps.
-    if worth > 100:
+    worth = int(0.02 * n * n * (d + 4 * n) / step_cost(problem))  # The rotation's cost, in steps.
+    if worth > 50:
         for count, iterate in enumerate(descend(problem, start, goal)):
             if count >= worth and not iterate.converged:
                 start = Start(iterate.point)
@@ -73,20 +74,45 @@ def _in_row_space(
     assert isinstance(X, Dense)
     roots = np.sqrt(np.where(l2 > 0, l2, 1)[:-1])  # In these units the penalty is the same for all.
     rows = X.values / roots
-    reach = abs(rows).max(0)
-    order = np.argsort(-reach)  # Large columns first, or they would swamp the small.
-    basis, triangle = scipy.linalg.qr(rows.T[order], mode="economic", check_finite=False)
-    basis, sizes = basis[np.argsort(order)], abs(triangle).max(1)
-    real = sizes > 1e-11 * reach[order[:n]]  # Centring leaves one direction that is only rounding.
-    sizes = np.where(real, sizes, 1)
-    ridge = np.append(l2[:-1].any() / sizes**2, 0)
+    basis = (_by_cholesky(rows) if l2.any() else None) or _by_householder(rows)
+    sizes = abs(basis.rows).max(0)
+    sizes, real = np.where(sizes > 0, sizes, 1), sizes > 0
+    ridge = np.append(l2.any() / sizes**2, 0)
     penalty = Penalty(ridge, np.zeros(n + 1), np.append(real, free[-1]))
-    reduced = _with_columns(problem, table, Dense(triangle.T), Scaling(np.zeros(n), 1 / sizes))
-    coordinates = start.point[..., :-1] * roots @ basis * sizes * real
+    reduced = _with_columns(problem, table, Dense(basis.rows), Scaling(np.zeros(n), 1 / sizes))
+    coordinates = start.point[..., :-1] * roots @ basis.spanning.T @ basis.mixing.T * sizes * real
     first = np.append(coordinates, start.point[..., -1:], -1)
     for iterate in descend(problem._replace(table=reduced, penalty=penalty), Start(first), goal):
-        coef = iterate.point[..., :-1] / sizes @ basis.T / roots
+        coef = iterate.point[..., :-1] / sizes @ basis.mixing @ basis.spanning / roots
         yield iterate._replace(point=np.append(coef, iterate.point[..., -1:], -1), curvature=None)
+
+
+class _Basis(NamedTuple):
+    """Orthonormal directions `mixing · spanning`, (n, d), and the rows in terms of them."""
+
+    rows: np.ndarray
+    mixing: np.ndarray
+    spanning: np.ndarray
+
+
+def _by_cholesky(rows: np.ndarray) -> _Basis | None:
+    """Ten times faster than Householder's, but it squares the condition number, so may be None."""
+    products = rows @ rows.T
+    largest = products.diagonal().max()
+    factor, failed = scipy.linalg.lapack.dpotrf(
+        products + 1e-14 * largest * np.eye(len(rows)), True
+    )
+    if failed or not 1 + factor.diagonal().min() ** 2 > 1e-6 * largest:
+        return None
+    return _Basis(factor, scipy.linalg.lapack.dtrtri(factor, True)[0], rows)
+
+
+def _by_householder(rows: np.ndarray) -> _Basis:
+    reach = abs(rows).max(0)
+    order = np.argsort(-reach)  # Large columns first, or they would swamp the small.
+    directions, triangle = scipy.linalg.qr(rows.T[order], mode="economic", check_finite=False)
+    real = abs(triangle).max(1) > 1e-11 * reach[order[: len(rows)]]  # The rest is only rounding.
+    return _Basis(triangle.T * real, np.eye(len(rows)), directions[np.argsort(order)].T)
 
 
 def _on_working_sets(

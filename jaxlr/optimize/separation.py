@@ -93,7 +93,7 @@ def diagnose(problem: Problem, point: np.ndarray, loss: float, converged: bool) 
         return Diagnosis(None, np.empty(0, int), absent) if separated else Diagnosis()
     if problem.is_perfect(loss):
         terms = _by_weight(point, free & np.atleast_2d(point).any(0))
-        return Diagnosis(None, terms, np.arange(n_classes), complete=True)
+        return Diagnosis(None, _enough(problem, point, terms), np.arange(n_classes), complete=True)
     if not converged:
         return Diagnosis()
     if math.prod(problem.shape) > MOST_HESSIAN_ROWS:
@@ -104,6 +104,15 @@ def diagnose(problem: Problem, point: np.ndarray, loss: float, converged: bool) 
 def _by_weight(point: np.ndarray, involved: np.ndarray) -> np.ndarray:
     order = np.argsort(-abs(np.atleast_2d(point)[:, :-1]).max(0), kind="stable")
     return order[involved[order]]
+
+
+def _enough(problem: Problem, point: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """The first few terms if they classify every row on their own, as a leaked label does."""
+    for count in range(1, min(4, len(terms))):
+        kept = np.isin(np.arange(point.shape[-1]), [*terms[:count], point.shape[-1] - 1])
+        if problem.is_perfect(problem.evaluate(100 * point * kept).value):
+            return terms[:count]
+    return terms
 
 
 def _as_step(contrasts: np.ndarray, point: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ from jaxlr.storage.memory import DenseTable
 _MOST_STEPS = 10_000
 _L1_TOLERANCE = 1e-16  # Which coefficients are 0 depends on the gradient's last digits.
 _SMALL = 1.5e6  # Nanoseconds for a Hessian, below which a fit is one compiled call.
+_TINY = 5e5  # The same for a warm start, which could reuse its curvature.
 
 
 class Watch(NamedTuple):
@@ -40,15 +41,19 @@ def goal_for(problem: Problem, tol: float | None) -> Goal:
     return Goal(tol)
 
 
-def in_one_call(problem: Problem, start: np.ndarray, goal: Goal) -> Outcome | None:
+def in_one_call(problem: Problem, start: np.ndarray, goal: Goal, small: float) -> Outcome | None:
     """A small, smooth problem by the compiled loop. None if it is another kind, or proves hard."""
     table = problem.table
     if not (isinstance(table, DenseTable) and len(table.pieces) == 1 and problem.is_plain):
         return None
-    if problem.penalty.l1.any() or goal.tol == 0 or cost_of(Exact, problem) > _SMALL:
+    if problem.penalty.l1.any() or goal.tol == 0 or cost_of(Exact, problem) > small:
         return None
-    block = min(256, table.geometry.block)
-    limits = goal.tol, POLISHED if goal.polish else goal.tol, problem.value_floor
+    block = min(240, table.geometry.block) if table.n_rows < 2000 else table.geometry.block
+    limits = (
+        goal.tol,
+        POLISHED if goal.polish else goal.tol * (1e-3 if goal.leap else 1),
+        problem.value_floor,
+    )
     results = newton_on_piece(
         table.pieces[0], table.scaling, block, start, problem.penalty, *limits
     )
@@ -65,7 +70,7 @@ def minimize(
     goal = goal_for(problem, stopping.tol)
     unwatched = not (watch.validate or watch.record_params or stopping.min_improvement is not None)
     if unwatched and init is None and stopping.epochs is None:
-        outcome = in_one_call(problem, problem.origin(), goal)
+        outcome = in_one_call(problem, problem.origin(), goal, _SMALL)
         if outcome is not None:
             return outcome
     if init is None and not (unwatched and stopping.epochs is None):
@@ -124,9 +129,7 @@ def _follow(points: Iterator[Iterate], stopping: Stopping, watch: Watch) -> Outc
 
 def optimum(problem: Problem, start: Start | None, goal: Goal) -> tuple[Start, float]:
     """The optimum as the start for a similar problem, and its value. No history is kept."""
-    outcome = in_one_call(
-        problem, start.point if start else problem.origin(), goal._replace(polish=True)
-    )
+    outcome = in_one_call(problem, start.point if start else problem.origin(), goal, _TINY)
     if outcome is not None:
         return Start(pack(outcome.params)), outcome.loss
     with np.errstate(all="ignore"):

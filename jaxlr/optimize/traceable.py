@@ -14,10 +14,8 @@ from jaxlr.model.params import Array, Params, class_shape
 from jaxlr.model.products import Scaling, einsum
 from jaxlr.optimize.newton import MOST_FACTORED, newton, solve_factored, solve_hessian
 from jaxlr.optimize.problem import Penalty, centred, loss_and_gradient
-from jaxlr.optimize.search import POLISHED, TOLERANCE
+from jaxlr.optimize.search import POLISHED, SINGLE_TOLERANCE, TOLERANCE
 from jaxlr.optimize.separation import count_retreats, floored_sums, probability_floor
-
-_SINGLE_TOLERANCE = 1e-7  # The default in float32.
 
 
 class SolveInfo(NamedTuple):
@@ -57,7 +55,7 @@ def solve(
     if start.intercept.shape not in (classes, (n_classes,)):
         raise ValueError(f"init has shape {start.coef.shape}, which is not for {n_classes} classes")
     start, batch, l2 = prepare(start, X, y, **loss_options)
-    default = TOLERANCE if X.dtype == jnp.float64 else _SINGLE_TOLERANCE
+    default = TOLERANCE if X.dtype == jnp.float64 else SINGLE_TOLERANCE
     limits = (default, POLISHED if X.dtype == jnp.float64 else 1e-11) if tol is None else (tol, tol)
     return _solve(None if init is None else start, start, batch, l2, *limits)
 
@@ -66,20 +64,33 @@ def _on(batch: Batch) -> Callable[..., Any]:
     return lambda function, *args: function(*args, batch)
 
 
-def _standard_units(batch: Batch) -> Scaling:
+@jax.custom_batching.custom_vmap
+def _standard_units(X: Array, weight: Array) -> Scaling:
     """Centred and scaled columns keep the Hessian accurate on timestamps and the like."""
-    (X,), share = jax.tree.leaves(batch.X), batch.weight / batch.weight.sum()
+    share = weight / weight.sum()
     anchor = X[jnp.argmax(share)]  # Makes a constant column exactly 0.
     centre = anchor + einsum("n,nd->d", share, X - anchor)
     reach = jnp.where(share[:, None] > 0, abs(X - centre), 0).max(0)
     return Scaling(centre, 1 / jnp.where(reach > 0, reach, 1))
 
 
+@_standard_units.def_vmap
+def _shared_units(
+    size: int, batched: list[bool], X: Array, weight: Array
+) -> tuple[Scaling, Scaling]:
+    """Fits that differ only in their weights share their units, and so go on sharing one X."""
+    if batched[0]:
+        each = jax.vmap(_standard_units.fun, (0, 0 if batched[1] else None))
+        return each(X, weight), Scaling(True, True)
+    return _standard_units(X, jnp.nansum(weight, 0)), Scaling(False, False)
+
+
 @jax.jit
 def _solve(
     init: Params | None, like: Params, given: Batch, l2: Array, tol: Array, polished: Array
 ) -> tuple[Params, SolveInfo]:
-    centre, scale, _ = units = _standard_units(stop_gradient(given))
+    (X,) = jax.tree.leaves(given.X)
+    centre, scale, _ = units = _standard_units(*stop_gradient((X, given.weight)))
     batch = given._replace(X=given.X.scaled(units))
     ridge = jnp.append(l2 * scale**2, 0)
     penalty = Penalty(ridge, jnp.zeros_like(ridge), jnp.ones(len(ridge), bool))
@@ -113,7 +124,9 @@ def _optimum(start: Array, batch: Batch, penalty: Penalty, tol: Array, polished:
             newton_step = -solve_factored(blocks, penalty, gradient + penalty.l2 * point)
         return count_retreats(point, least, newton_step, batch) == 0
 
-    finite = all_present & jax.lax.cond(may_separate, is_finite, lambda: True)
+    finite = (
+        all_present & (penalty.l2 >= 0).all() & jax.lax.cond(may_separate, is_finite, lambda: True)
+    )
     return point, (run.streak > 0) & finite, run.steps
 
 

@@ -6,10 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from jaxlr.data.arrays import is_sparse
-from jaxlr.data.factors import MISSING
-from jaxlr.data.labels import read_labels
+from jaxlr.data.labels import read_groups
 from jaxlr.fitting.formulation import Formulation
-from jaxlr.fitting.sources import located
 from jaxlr.model.hessians import unpack, weighted_grams
 from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array
@@ -47,13 +45,10 @@ def cluster_spread(
         raise ValueError(
             "clusters need the table in one process's memory, to sum scores by cluster"
         )
-    with located("clusters must hold one id a row"):
-        codes = read_labels(clusters, table.n_rows if chunk.kept is None else len(chunk.kept)).codes
-    codes = codes if chunk.kept is None else codes[chunk.kept]
+    codes = read_groups("clusters", clusters, table.n_rows, chunk.kept)
     weight = np.ones(len(codes)) if table.batch.weight is None else table.batch.weight
-    count = len(np.unique(codes[weight > 0]))
-    if MISSING in codes or count < 2:
-        raise ValueError("clusters must hold at least two different ids, and no missing ones")
+    if (count := len(np.unique(codes[weight > 0]))) < 2:
+        raise ValueError("clusters must hold at least two different ids among the rows with weight")
 
     batch = table.batch._replace(X=table.batch.X.scaled(formulation.units.scaling))
     R, sums = weight * np.asarray(_residuals(point, batch)), []

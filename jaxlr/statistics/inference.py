@@ -21,6 +21,7 @@ from jaxlr.storage.threads import single_threaded_blas
 
 Covariance = Literal["classical", "robust", "sampling"]
 
+_ENOUGH_CLUSTERS = 30
 _ERRORS = {
     "classical": "classical standard errors",
     "robust": "robust (HC0) standard errors",
@@ -61,12 +62,14 @@ def summary(
     if not 0 < level < 1:
         raise ValueError(f"level is {level}, but must lie between 0 and 1")
     require_valid(fit, cov != "classical" or clusters is not None)
+    few = False
     with jax.enable_x64(True), single_threaded_blas():
         formulation = reload(fit, Given(X, y, sample_weight, offset))
         estimate = estimate_of(fit, formulation)
         covariance, errors = estimate.covariance, _ERRORS[cov]
         if clusters is not None:
             spread, count = cluster_spread(formulation, estimate.point, clusters)
+            few = count < _ENOUGH_CLUSTERS
             covariance, errors = (
                 covariance @ spread @ covariance,
                 f"errors robust to {count:,} clusters",
@@ -79,6 +82,7 @@ def summary(
 
     table, covariances = _table(fit, formulation, estimate, covariance, level)
     notes = [text for note, text in _NOTES.items() if (table["note"] == note).any()]
+    notes += [f"With under {_ENOUGH_CLUSTERS} clusters, these errors tend to be too small."] * few
     if fit.settings.firth:
         notes.append("Firth's estimates do not maximise the likelihood, so its tests are left out.")
     elif not independent:

@@ -54,31 +54,34 @@ class Summary:
             )
         return [line for line in lines if line]
 
-    def _shown(self) -> pd.DataFrame:
-        """The table as text, narrow enough for a terminal."""
-        shown = self.table.drop(columns="note").map("{:.4g}".format, na_action="ignore")
-        shown["p"] = self.table["p"].map(_p, na_action="ignore")
-        shown = shown.fillna("").rename(
-            columns={"odds_ratio_low": "or_low", "odds_ratio_high": "or_high"}
-        )
-        if self.table["note"].any():
-            shown["note"] = self.table["note"]
-        return shown.rename(index=printable)
+    def _cells(self) -> list[list[str]]:
+        """The table as rows of text under a header, with names short enough for a terminal."""
+        index, names = self.table.index, [n.replace("odds_ratio_", "or_") for n in self.table]
+        rows = [[*map(str, index.names), *names]]
+        for key, (*numbers, note) in zip(index, self.table.to_numpy(), strict=True):
+            texts = [f"{value:.4g}" for value in numbers]
+            texts[names.index("p")] = _p(numbers[names.index("p")])
+            labels = map(printable, key if index.nlevels > 1 else [key])
+            rows.append([*labels, *([""] * len(texts) if note else texts), note])
+        return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
 
     def __repr__(self) -> str:
-        heading, notes = (
-            "\n".join(map(printable, lines)) for lines in (self._heading(), self.notes)
-        )
-        return "\n\n".join(filter(None, [heading, self._shown().to_string(), notes]))
+        rows, n_labels = self._cells(), self.table.index.nlevels
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        line = " ".join(f"{{:{'<' if i < n_labels else '>'}{w}}}" for i, w in enumerate(widths))
+        parts = [map(printable, self._heading()), (line.format(*row) for row in rows), self.notes]
+        return "\n\n".join(filter(None, map("\n".join, parts)))
 
     def _repr_html_(self) -> str:
         heading, notes = (
             "<br>".join(map(html.escape, lines)) for lines in (self._heading(), self.notes)
         )
+        header, *rows = self._cells()
+        table = pd.DataFrame(rows, columns=header).to_html(index=False)
         # Notebooks would otherwise typeset a name that holds two dollar signs as mathematics.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<p>{heading}</p>{self._shown().to_html()}<p>{notes}</p></div>"
+            f"<p>{heading}</p>{table}<p>{notes}</p></div>"
         )
 
 

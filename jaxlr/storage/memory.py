@@ -99,8 +99,8 @@ class SparseTable(HostTable):
 
     @cached_property
     def pieces(self) -> list[Batch]:
-        """Scaled copies, padded with empty rows to a size that is likely to be compiled already."""
-        stretches = self.stretches(2**17)
+        """Scaled stretches, padded with empty rows to a size that is likely to be compiled already."""
+        stretches = self.stretches(2**22 // self.n_classes)
         n_padded = bucket(max(stop - start for start, stop in stretches))
         whole = times_weight(self.batch, np.ones(self.n_rows))
 

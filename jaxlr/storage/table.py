@@ -60,7 +60,7 @@ def work_of(X: Matrix) -> Work:
         return Work(0.8 * entries, 0.4 * entries, 3 * entries**2 + 10 * entries)
     if isinstance(X, Coded):
         numeric, (d, c) = work_of(X.numeric), (X.numeric.shape[1], X.codes.shape[1])
-        return Work(numeric.read + c, numeric.product + c, numeric.gram + c * (c + d / 2))
+        return Work(numeric.read + c, numeric.product + c, numeric.gram + c * (c + d) / 3)
     d = X.shape[1]
     return Work(0.25 * d, 0.03 * d, 0.018 * (d + 4) ** 2)
 

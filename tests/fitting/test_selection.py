@@ -42,9 +42,9 @@ def test_a_large_search_is_as_exact_and_compiles_no_more_for_other_folds():
     (X, y), grid = draw(30_000, 8, 4), [1000.0, 100, 10]
     folds = np.arange(len(y)) % 3
     expected = curve_by_hand(X, y, folds, "l2", grid, reduction="sum")
-    for tol in (1e-10, 1e-16):  # A held-out loss is off by the square root of the training gap.
+    for tol, digits in ((None, 6), (1e-16, 8)):  # As the docs say; and the gap's square root.
         fit = jaxlr.train(X, y, l2=grid, folds=folds, reduction="sum", tol=tol)
-        assert_allclose(fit.cv.loss, expected, rtol=tol**0.5)
+        assert_allclose(fit.cv.loss, expected, rtol=10**-digits)
     with oracle.compilations() as programs:
         jaxlr.train(X, y, l2=grid, folds=4, reduction="sum")
     assert not programs

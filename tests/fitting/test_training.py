@@ -158,6 +158,7 @@ def spoiled(array, position, value):
         ({"classes": range(6000)}, "limit"),
         ({"sample_weight": spoiled(np.ones(500), 17, -1)}, "sample_weight is -1.0 in row 17"),
         ({"sample_weight": np.zeros(500)}, "zero in every row"),
+        ({"sample_weight": np.full(500, 1e-200)}, "scale it"),
         ({"sample_weight": Y == 0}, "one class"),
         ({"offset": np.zeros(500)}, r"offset.*\(500, 4\)"),
         ({"class_weight": {9: 1}}, "class_weight has 9"),

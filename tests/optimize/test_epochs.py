@@ -100,12 +100,20 @@ def test_a_small_gradient_in_a_narrow_valley_is_not_convergence():
         jaxlr.train(narrow, Y, optimizer=jaxlr.sgd(1), epochs=1000)
 
 
-@pytest.mark.parametrize("options", [{"l2": 1.0}, {"min_improvement": 1e-4, "epochs": 1}])
+@pytest.mark.parametrize(
+    "options",
+    [{"l2": 1.0}, {"validation": (X, Y), "patience": 2}, {"min_improvement": 1e-4, "epochs": 1}],
+)
 def test_divergence_keeps_the_last_finite_parameters(options):
     with pytest.warns(jaxlr.ConvergenceWarning, match="diverged.*learning rate"):
         fit = jaxlr.train(X, Y, optimizer=jaxlr.sgd(1e3), **options)
     assert fit.status == "diverged"
     assert np.isfinite([fit.loss, *fit.params.coef.flat, *fit.history.loss]).all()
+
+
+def test_an_optimizer_may_hold_a_random_key():
+    noisy = optax.noisy_sgd(0.1, key=0)
+    assert jaxlr.train(X, Y, optimizer=noisy, epochs=20, tol=0).loss < np.log(3)
 
 
 def test_separation_replaces_convergence():

@@ -29,6 +29,12 @@ def test_the_column_is_named_and_firth_has_its_closed_form(y, limits, firth):
     assert_allclose(jaxlr.train(T_FRAME, y, firth=True).contrasts()[1], firth, atol=1e-8)
 
 
+def test_a_leaked_label_is_named_alone():
+    X, y = draw(500, 7, 2)
+    with pytest.warns(jaxlr.SeparationWarning, match="completely separated by 'x7', so"):
+        jaxlr.train(np.c_[X, y], y)
+
+
 def test_iris_names_setosa_alone():
     iris = load_iris()
     with pytest.warns(jaxlr.SeparationWarning, match="setosa") as caught:

@@ -72,6 +72,16 @@ def test_weight_decay_spares_the_intercept_as_a_mask_would(make):
     assert_allclose(run(make(), gradient="manual")[0], np.vstack(params), rtol=1e-9)
 
 
+def test_other_uses_of_the_intercept_are_left_alone():
+    optimizer, params = optax.contrib.madgrad(0.1), jax.device_put(START)
+    updates, _ = optimizer.update(
+        jaxlr.autodiff_gradient(params, X, Y), optimizer.init(params), params
+    )
+    assert_allclose(
+        run(optimizer, 1)[0], np.vstack(optax.apply_updates(params, updates)), rtol=1e-9
+    )
+
+
 def test_equal_optimizers_share_a_program_and_different_ones_do_not():
     def table(last):
         return optax.sgd(jax.jit(lambda count: jnp.asarray(np.array([0.1, 0.1, last]))[count]))
@@ -87,7 +97,14 @@ def test_equal_optimizers_share_a_program_and_different_ones_do_not():
     assert (run(table(0.1))[0] != run(table(0.2))[0]).any()
 
 
-@pytest.mark.parametrize("make", [jaxlr.sgd, optax.sgd])
+@pytest.mark.parametrize(
+    "make",
+    [
+        jaxlr.sgd,
+        optax.sgd,
+        lambda rate: optax.chain(optax.add_decayed_weights(0 * rate), optax.sgd(rate)),
+    ],
+)
 def test_vmap_over_learning_rates(make):
     def moved(rate):
         optimizer = make(rate)
