@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxlr.data.arrays import is_sparse
 from jaxlr.errors import listing
 from jaxlr.model.arguments import prepare
 from jaxlr.model.params import Array, Params
@@ -61,6 +62,8 @@ class Case(NamedTuple):
 
 def as_numpy(values: Any) -> Array:
     """A NumPy array from anything array-like, including a tensor that tracks gradients."""
+    if is_sparse(values):
+        return values.toarray()
     return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
 
 

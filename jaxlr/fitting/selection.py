@@ -16,12 +16,11 @@ from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array, Params
 from jaxlr.optimize.curvature import Curvature, Diagonal
 from jaxlr.optimize.descent import Goal, Start
-from jaxlr.optimize.search import TOLERANCE
 from jaxlr.optimize.solver import optimum
 from jaxlr.storage.table import Table
 
 _CANDIDATES = 20
-_FOLD_TOLERANCE = 1e-8  # Before a last step, which gains two digits or more.
+_TOLERANCE = 1e-8  # Before a last step, which gains two digits or more.
 
 
 class _Fold(NamedTuple):
@@ -101,7 +100,6 @@ def choose_penalty(
         ids, count = fold_ids(whole.dataset, options)
         folds = [_fold(whole, ids == fold) for fold in range(count)]
     grid = _grid(whole, name) if isinstance(given, str) else given
-    goal = Goal(options.tol or TOLERANCE)
 
     path: list[np.ndarray] = []
     fold_paths: list[list[np.ndarray]] = [[] for _ in folds]
@@ -110,14 +108,14 @@ def choose_penalty(
     for step, value in enumerate(grid):
         penalties = {"l2": options.l2, "l1": options.l1, name: value}
         problem = whole.problem(**penalties)
+        goal = Goal(options.tol or _TOLERANCE, confirm=not path, leap=True)
         start = start and start._replace(point=whole.admissible(start.point, problem.penalty))
         start, loss = optimum(problem, start, goal)
         path.append(start.point)
         for i, (fold, points) in enumerate(zip(folds, fold_paths, strict=True)):
             # A fold's optimum moves along the path much as that of all rows does.
             guess = path[-1] + (points[-1] - path[-2]) * (path[-1] != 0) if points else path[-1]
-            rough = Goal(options.tol or _FOLD_TOLERANCE, confirm=not points, leap=True)
-            fit, _ = optimum(fold.training.problem(**penalties), Start(guess, curvatures[i]), rough)
+            fit, _ = optimum(fold.training.problem(**penalties), Start(guess, curvatures[i]), goal)
             point, curvatures[i], _ = fit
             points.append(point)
         if report:

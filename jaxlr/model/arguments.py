@@ -81,17 +81,14 @@ def _batch(params: Params, given: Batch, reduction: Reduction) -> Batch:
     valid = link_of(z).in_range(z, given.y.T)
     weight = jnp.ones(len(X), z.dtype) if given.weight is None else given.weight.astype(z.dtype)
 
-    def cleaned(values: Array) -> Array:
-        """A row of weight 0 is no row, but 0 × NaN is NaN. Its finite values must stay, since they
-        are the derivative with respect to that weight."""
-        values = values.astype(z.dtype).T
-        absent = False if given.weight is None else weight == 0
-        return jnp.where(absent & ~jnp.isfinite(values), 0, values).T
-
+    X, y = X.astype(z.dtype), jnp.where(valid, given.y.T, jnp.zeros((), given.y.dtype)).T
+    offset = None if given.offset is None else given.offset.astype(z.dtype)
+    if given.weight is not None:
+        # A row of weight 0 is no row, but 0 × NaN is NaN. Its finite values must stay, since they
+        # give the derivative with respect to that weight. X must not come to depend on the weights,
+        # or `vmap` over those would copy it.
+        X, valid = jnp.where(finite := jnp.isfinite(X), X, 0), valid & finite.all(1)
+        if offset is not None:
+            offset = jnp.where((weight == 0) & ~jnp.isfinite(offset.T), 0, offset.T).T
     share = weight / weight.sum() if reduction == "mean" else weight
-    return Batch(
-        X=Dense(cleaned(X)),
-        y=jnp.where(valid, given.y.T, jnp.zeros((), given.y.dtype)).T,
-        weight=jnp.where(valid | (weight == 0), share, jnp.nan),
-        offset=None if given.offset is None else cleaned(given.offset),
-    )
+    return Batch(Dense(X), y, jnp.where(valid | (weight == 0), share, jnp.nan), offset)

@@ -71,8 +71,7 @@ class Dense:
 
     def grams(self, weights: Array) -> Array:
         X, (n, d) = self.values, self.shape
-        # One table of products serves all the weights, also those that `vmap` adds.
-        if d <= max(12, len(weights)) and n * d * d <= _MOST_GRAM_ELEMENTS:
+        if d < len(weights) and n * d * d <= _MOST_GRAM_ELEMENTS:
             return einsum("mn,nij->mij", weights, X[:, :, None] * X[:, None, :])
 
         def gram(weight: Array) -> Array:

@@ -1,12 +1,12 @@
 """Whole epochs of an optimizer, compiled: the updates, the stopping rules and the history."""
 
-from collections.abc import Callable
 from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import Partial
 
 from jaxlr.model.hessians import pack, unpack
@@ -15,9 +15,11 @@ from jaxlr.model.params import Array, Params
 from jaxlr.optimize.directions import soft_threshold, steepest
 from jaxlr.optimize.gradients import Gradient, evaluate
 from jaxlr.optimize.optimizers import model_params, sgd_rate
-from jaxlr.optimize.problem import Evaluation
+from jaxlr.optimize.problem import Evaluation, Penalty, loss_and_gradient
 from jaxlr.optimize.update import Step
+from jaxlr.storage.pieces import blocked_total
 
+_GATHERED_ROWS = 1024
 _STILL_EPOCHS = 200  # Longer than any warm-up or accumulation that leaves the parameters unmoved.
 
 
@@ -118,24 +120,38 @@ def _updated(task: Task, step: Step, share: Array, moving: Any, at: Evaluation) 
     return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), (params, opt_state), moving)
 
 
-def _minibatch_epoch(task: Task, method: Method, order: Array, moving: Any) -> tuple[Any, Array]:
-    """Each batch estimates the objective without bias, the last and smaller one too."""
+def _minibatch_epoch(task: Task, method: Method, order: Array, carry: Any) -> tuple[Any, Array]:
+    """Carries ((params, opt_state), the largest disagreement) through the batches.
+
+    Each estimates the objective without bias, the last and smaller one too.
+    """
     n, size = len(order), method.batch_size or len(order)
 
-    def on_rows(moving: Any, rows: Array) -> tuple[Any, Array]:
-        batch, share = task.batch.rows(rows), len(rows) / n
+    def on_batch(carry: Any, batch: Batch) -> Any:
+        (moving, worst), share = carry, len(batch.y) / n
         if not method.summed:
             batch, share = batch._replace(weight=batch.weight / share), 1.0
         step = Step(task.update, batch, share * task.l2, method.gradient, task.free)
         at = evaluate(moving[0], batch, step.l2, method.gradient)
-        return _updated(task, step, share, moving, at), at.disagreement
+        worst = jax.tree.map(jnp.maximum, worst, at.disagreement)
+        return _updated(task, step, share, moving, at), worst
 
-    moving, disagreements = jax.lax.scan(on_rows, moving, order[: n - n % size].reshape(-1, size))
-    worst = jax.tree.map(jnp.max, disagreements)
-    if n % size:
-        moving, disagreement = on_rows(moving, order[n - n % size :])
-        worst = jax.tree.map(jnp.maximum, worst, disagreement)
-    return moving, worst
+    # Gathering the rows of several batches at once is much faster.
+    n_batches = n // size
+    group = int(np.clip(_GATHERED_ROWS // size, 1, n_batches))
+    groups = np.minimum(np.arange(-(-n_batches // group) * group), n_batches - 1).reshape(-1, group)
+
+    def on_group(index: Array, carry: Any) -> Any:
+        rows = order[: n_batches * size].reshape(-1, size)[jnp.asarray(groups)[index]]
+        batches, count = jax.vmap(task.batch.rows)(rows), n_batches - index * group
+
+        def on_next(i: Array, carry: Any) -> Any:
+            return on_batch(carry, jax.tree.map(lambda stack: stack[i], batches))
+
+        return jax.lax.fori_loop(0, jnp.minimum(group, count), on_next, carry)
+
+    carry = jax.lax.fori_loop(0, len(groups), on_group, carry)
+    return on_batch(carry, task.batch.rows(order[n - n % size :])) if n % size else carry
 
 
 def _look(
@@ -144,9 +160,13 @@ def _look(
     """The run's present point, its rough relative gap, and what a full-batch update can reuse."""
     params = model_params(state.params, state.opt_state)
     reusable = method.batch_size is None and params is state.params
-    plain: Gradient = "autodiff" if method.gradient == "autodiff" else "manual"
-    at = evaluate(params, task.batch, task.l2, method.gradient if reusable else plain)
-    loss, slopes = at.value, pack(at.gradient)
+    at = evaluate(params, task.batch, task.l2, method.gradient) if reusable else None
+    if at is None:
+        point = pack(params)
+        data = blocked_total(loss_and_gradient, task.batch, params.intercept.size, point)
+        loss, slopes, _ = Penalty(jnp.append(task.l2, 0), 0, True).added_to(data, point)
+    else:
+        loss, slopes = at.value, pack(at.gradient)
     if task.l1 is not None:
         loss += (task.l1 * abs(pack(params))).sum()
         slopes = steepest(pack(params), slopes, task.l1)
@@ -154,7 +174,7 @@ def _look(
         task.validation.loss(params) if task.validation else state.best.validation_loss
     )
     nearness = ((units * slopes) ** 2).sum() / (loss + task.floor)
-    return Mark(params, loss, validation_loss, state.epoch), nearness, at if reusable else None
+    return Mark(params, loss, validation_loss, state.epoch), nearness, at
 
 
 def _verdict(rules: Rules, state: State, now: Mark, nearness: Array) -> Array:
@@ -173,10 +193,14 @@ def _verdict(rules: Rules, state: State, now: Mark, nearness: Array) -> Array:
     return verdict
 
 
+def _squares(batch: Batch) -> Array:
+    return pack(sum_over_rows(batch.X.entrywise(lambda x: x * x), batch.weight))
+
+
 @jax.jit
 def gap_units(task: Task) -> Array:
     """Scales each gradient entry so that its square is the gap that it alone would prove."""
-    squares = pack(sum_over_rows(task.batch.X.entrywise(lambda x: x * x), task.batch.weight))
+    squares = blocked_total(_squares, task.batch, 1)
     most = squares + 2 * jnp.append(task.l2, 0)  # Twice the most curvature that a term can have.
     free = True if task.free is None else pack(task.free)
     return jnp.where(free & (most > 0), jax.lax.rsqrt(most), 0)
@@ -209,9 +233,9 @@ def run_epochs(
             step = Step(task.update, task.batch, task.l2, method.gradient, task.free)
             moved, disagreement = _updated(task, step, 1.0, moving, at), at.disagreement
         else:
-            take: Callable[[], Any] = partial(_minibatch_epoch, task, method, orders[index], moving)
             compared = method.gradient not in ("manual", "autodiff")
             idle = moving, jnp.zeros_like(now.loss) if compared else None
+            take = partial(_minibatch_epoch, task, method, orders[index], idle)
             moved, disagreement = jax.lax.cond(running, take, lambda: idle)
         still = jnp.where((pack(moved[0]) == pack(state.params)).all(), state.still + 1, 0)
         state = _choose(

@@ -81,7 +81,7 @@ def summary(
         statistics = {} if cov == "sampling" else _statistics(fit, estimate, independent)
 
     table, covariances = _table(fit, formulation, estimate, covariance, level)
-    notes = [text for note, text in _NOTES.items() if (table["note"] == note).any()]
+    notes = [text for note, text in _NOTES.items() if fit.notes and note in set(table["note"])]
     notes += [f"With under {_ENOUGH_CLUSTERS} clusters, these errors tend to be too small."] * few
     if fit.settings.firth:
         notes.append("Firth's estimates do not maximise the likelihood, so its tests are left out.")
@@ -100,9 +100,9 @@ def summary(
 
 def _statistics(fit: Fit, estimate: Estimate, independent: bool) -> dict[str, Any]:
     problem, point, diagnosis, _ = estimate
-    fitted = -float(measure_by_hand(problem.table, point).value)
     if fit.settings.firth:
-        return {"log_likelihood": fitted}
+        return {"log_likelihood": -float(measure_by_hand(problem.table, point).value)}
+    fitted = -fit.loss * (fit.counts.weight if fit.settings.reduction == "mean" else 1)
     free, n_contrasts = problem.penalty.free, len(fit.classes) - 1
     if problem.has_offset and free[-1]:
         only_intercept = problem.penalty._replace(free=np.arange(len(free)) == len(free) - 1)

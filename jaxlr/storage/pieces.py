@@ -17,7 +17,7 @@ import numpy as np
 from jaxlr.limits import MOST_HESSIAN_ROWS
 from jaxlr.model.objective import Batch
 from jaxlr.model.params import Array
-from jaxlr.model.products import Scaling
+from jaxlr.model.products import Dense, Scaling
 from jaxlr.storage.table import RowSum
 
 _ALIGNMENT = 64  # JAX shares a NumPy array's memory only at an address that is a multiple of this.
@@ -41,6 +41,15 @@ def geometry_for(n_rows: int, width: int, n_classes: int) -> Geometry:
     largest = _power_of_two(max(256, 2**27 // (width + 4 * n_classes)))
     block = min(largest, bucket(n_rows))
     return Geometry(block, block)
+
+
+def blocked_total(function: RowSum, batch: Batch, n_classes: int, *args: Any) -> Any:
+    """`function(*args, batch)` under a trace, summed block by block where that is faster."""
+    n, width = batch.X.shape
+    block = geometry_for(n, width, n_classes).block
+    if n < 8 * block or not isinstance(batch.X, Dense) or jax.default_backend() != "cpu":
+        return function(*args, batch)
+    return piece_total(function, args, Piece(batch, jnp.int32(n)), None, block)
 
 
 def bucket(n_rows: int) -> int:
@@ -92,8 +101,8 @@ def _is_window(node: Any) -> bool:
     return isinstance(node, Window)
 
 
-def _block(piece: Piece, scaling: Scaling, start: Array, size: int) -> Batch:
-    """Rows from `start`, in float64 and scaled. Those outside the piece get weight 0."""
+def _block(piece: Piece, scaling: Scaling | None, start: Array, size: int) -> Batch:
+    """Rows from `start`, scaled. Those outside the piece get weight 0."""
     # A whole array has no padding, so its last block overlaps the one before.
     first = start if _is_window(piece.rows.y) else jnp.minimum(start, len(piece.rows.y) - size)
 
@@ -107,11 +116,15 @@ def _block(piece: Piece, scaling: Scaling, start: Array, size: int) -> Batch:
     X, y, weight, offset = jax.tree.map(take, piece.rows, is_leaf=_is_window)
     row = first + jnp.arange(size)
     weight = jnp.where((row >= start) & (row < piece.count), 1.0 if weight is None else weight, 0)
+    if scaling is None:
+        return Batch(X, y, weight, offset)
     return Batch(X.scaled(scaling), y, weight.astype(scaling.scale.dtype), offset)
 
 
 @partial(jax.jit, static_argnames=("function", "block"))
-def piece_total(function: RowSum, args: Any, piece: Piece, scaling: Scaling, block: int) -> Any:
+def piece_total(
+    function: RowSum, args: Any, piece: Piece, scaling: Scaling | None, block: int
+) -> Any:
     """The sum of `function(*args, batch)` over the blocks of a piece."""
 
     @jax.jit  # So that finding the result's shapes and building the loop share one trace.

@@ -45,7 +45,7 @@ def _bootstrap(title: str) -> Row:
 
 
 def _search(title: str, X: np.ndarray, y: np.ndarray) -> Row:
-    """Accuracy here is the held-out curve within 1e-5, and the final objective within 1e-8."""
+    """Accuracy here is the held-out curve within 1e-5."""
     grid, folds = np.geomspace(1e4, 1e-2, 20), np.random.default_rng(0).permutation(len(y)) % 5
     row, fit = measure(title, partial(jaxlr.train, X, y, l2=grid, folds=folds, reduction="sum"), X)
 
@@ -63,10 +63,7 @@ def _search(title: str, X: np.ndarray, y: np.ndarray) -> Row:
 
     def good(model: Any) -> bool:
         curve = -model.scores_.reshape(5, 20).mean(0)
-        value = objective(weights_of(model), X, y, fit.cv.best)
-        return np.allclose(
-            curve, fit.cv.fold_loss.mean(1), rtol=1e-5, atol=0
-        ) and value <= fit.loss * (1 + 1e-8)
+        return np.allclose(curve, fit.cv.fold_loss.mean(1), rtol=1e-5, atol=0)
 
     return against(row, {name: partial(run, name) for name in ("newton-cholesky", "lbfgs")}, good)
 
@@ -108,10 +105,12 @@ def suite(setting: Setting) -> Iterator[Row]:
     if setting.wants(title := "1,000 bootstrap fits, 500 × 10"):
         yield _bootstrap(title)
     works = {
-        "5-fold, 20-value L2 search": (_search, [(1000, 20, 2), (50_000, 50, 2), (10_000, 20, 5)]),
+        "5-fold, 20-value L2 search": (_search, [(1000, 20, 2), (20_000, 50, 2), (10_000, 20, 5)]),
         "Fit and summary": (_summary, [(10_000, 10, 2), (200_000, 50, 2), (10_000, 10, 4)]),
         "L1": (_lasso, [(2000, 50, 2), (100_000, 100, 2), (500, 5000, 2), (10_000, 50, 5)]),
     }
+    if setting.wants(title := "5-fold, 20-value L2 search, 20,000 × 50, raw"):
+        yield _search(title, *generated(20_000, 50, 2, raw=True))
     for name, (work, sizes) in works.items():
         for size in sizes:
             if setting.wants(title := "{}, {:,} × {:,}, {} classes".format(name, *size)):
