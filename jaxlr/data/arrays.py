@@ -1,5 +1,6 @@
 """Users' arrays: what kind they are, and whether their numbers can be used."""
 
+import math
 import sys
 from typing import Any
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxlr.model.params import Array
+from jaxlr.storage.threads import N_THREADS, in_threads
 
 
 def is_pandas(values: Any, kind: str) -> bool:
@@ -73,10 +75,12 @@ def surely_finite(values: Array) -> bool:
             return bool(jax.numpy.isfinite(values).all())
     if values.dtype.kind != "f":
         return True
-    with np.errstate(all="ignore"):
-        if values.flags.forc and values.itemsize >= 4:
-            return bool(np.isfinite(np.vdot(flat := values.ravel("K"), flat)))
-        return bool(np.isfinite(values.sum(dtype=np.float64)))
+    if not (values.flags.forc and values.itemsize >= 4):
+        with np.errstate(all="ignore"):
+            return bool(np.isfinite(values.sum(dtype=np.float64)))
+    flat = values.ravel("K")
+    parts = [flat] if flat.size < 2**21 else np.array_split(flat, N_THREADS)
+    return all(in_threads(lambda part: math.isfinite(np.vdot(part, part)), parts))
 
 
 def per_row(name: str, values: Any, shape: tuple[int, ...], lowest: float = -np.inf) -> np.ndarray:

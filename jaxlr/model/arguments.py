@@ -58,8 +58,8 @@ def prepare(
     """The arguments of `loss` as the arguments of `objective`."""
     if unknown:
         raise TypeError(
-            f"{next(iter(unknown))} is no option of the loss, which takes sample_weight, offset, l2 "
-            "and reduction; jaxlr.train has the others"
+            f"{next(iter(unknown))} is no option of the loss, which takes sample_weight, offset, "
+            "l2 and reduction; jaxlr.train has the others"
         )
     require_reduction(reduction)
     params, X = check_model(params, X)

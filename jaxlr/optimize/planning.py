@@ -107,7 +107,7 @@ class Plan(NamedTuple):
         # The wait widens, so that secant updates get to learn what the curvature leaves out.
         wait = self.measurements // 8 if best.kind is Exact else 2 + 0.7 * self.steps
         if not self.steps_since or (
-            best is self.current and self.steps_since <= max(wait, price / 3 - 1)
+            best is self.current and self.steps_since <= max(wait, price / 2 - 0.5)
         ):
             return False
         recent = gaps[-min(5, self.steps_since + 1) :]

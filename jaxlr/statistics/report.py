@@ -56,7 +56,7 @@ class Summary:
 
     def _cells(self) -> list[list[str]]:
         """The table as rows of text under a header, with names short enough for a terminal."""
-        index, names = self.table.index, [n.replace("odds_ratio_", "or_") for n in self.table]
+        index, names = self.table.index, [str(n).replace("odds_ratio_", "or_") for n in self.table]
         rows = [[*map(str, index.names), *names]]
         for key, (*numbers, note) in zip(index, self.table.to_numpy(), strict=True):
             texts = [f"{value:.4g}" for value in numbers]

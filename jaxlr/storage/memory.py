@@ -99,7 +99,7 @@ class SparseTable(HostTable):
 
     @cached_property
     def pieces(self) -> list[Batch]:
-        """Scaled stretches, padded with empty rows to a size that is likely to be compiled already."""
+        """Scaled stretches, padded with empty rows to a size that may be compiled already."""
         stretches = self.stretches(2**22 // self.n_classes)
         n_padded = bucket(max(stop - start for start, stop in stretches))
         whole = times_weight(self.batch, np.ones(self.n_rows))

@@ -35,7 +35,7 @@ def geometry_for(n_rows: int, width: int, n_classes: int) -> Geometry:
     if jax.default_backend() == "cpu":
         # With fewer rows, adding up each block's Gram matrix would cost more than making it.
         fewest = 256 if width <= MOST_HESSIAN_ROWS // 2 else 16
-        block = _power_of_two(np.clip(2**16 // (width + 4 * n_classes), fewest, 4096))
+        block = _power_of_two(np.clip(2**17 // (3 * width + 8 * n_classes), fewest, 4096))
         block = block // 16 * 15  # At a power of two, the classes' rows collide in the cache.
         return Geometry(block, block * max(1, min(2**17, 2**20 // max(1, width)) // block))
     largest = _power_of_two(max(256, 2**27 // (width + 4 * n_classes)))

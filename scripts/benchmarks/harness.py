@@ -76,7 +76,7 @@ def median_time(run: Callable[[], Any]) -> float:
     """Of as many runs as fill half a second, and of at least three unless they are very long."""
     time.sleep(0.1)  # Lets the last library's threads stop spinning.
     times: list[float] = []
-    while sum(times) < (4 if len(times) < 3 else 0.5):
+    while len(times) < 500 and sum(times) < (4 if len(times) < 3 else 0.5):
         times.append(timed(run)[0])
     return statistics.median(times)
 
