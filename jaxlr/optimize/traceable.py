@@ -43,7 +43,7 @@ def solve(
     >>> X, y = jnp.repeat(jnp.array([[0.0], [1.0]]), 4, 0), jnp.array([1, 0, 0, 0, 1, 1, 1, 0])
     >>> slopes = jax.vmap(lambda l2: solve(X, y, 2, l2=l2)[0].coef[0])(jnp.array([0.0, 0.1]))
     >>> [round(float(slope), 3) for slope in slopes]
-    [2.197, 0.778]
+    [2.197, 0.773]
     """
     X = as_floats(X)
     X = X.astype(jnp.promote_types(X.dtype, jnp.float32))

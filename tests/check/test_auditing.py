@@ -110,4 +110,4 @@ def test_only_the_strategies_need_hypothesis():
     code = "import sys; sys.modules['hypothesis'] = None\n"
     code += "import jaxlr.check; print(1); jaxlr.check.strategies"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert run.stdout.strip() == "1" and "jaxlr[check]" in run.stderr.splitlines()[-1]
+    assert run.stdout.strip() == "1" and "extra 'check'" in run.stderr.splitlines()[-1]
