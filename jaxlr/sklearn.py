@@ -1,6 +1,5 @@
 """jaxlr as a scikit-learn estimator."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -61,7 +60,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             sample_weight = per_row("sample_weight", sample_weight, y.shape, lowest=0)
         if np.count_nonzero(np.bincount(indices, sample_weight)) == 1:
             raise ValueError("y has only one class that carries weight, but needs at least two")
-        fit = jaxlr.train(
+        self.fit_ = jaxlr.train(
             X,
             indices,
             l2=(1 - self.l1_ratio) / self.C,
@@ -74,10 +73,6 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             tol=self.tol,
             epochs=self.max_iter,
         )
-        # Softmax intercepts are free up to a common shift, and scikit-learn's sum to zero.
-        coef, intercept = fit.params
-        shift = intercept.mean() if intercept.ndim else 0
-        self.fit_ = replace(fit, params=jaxlr.Params(coef, np.asarray(intercept - shift)))
         self.coef_ = np.atleast_2d(self.fit_.params.coef.T).copy()
         self.intercept_ = np.atleast_1d(self.fit_.params.intercept).copy()
         self.n_iter_ = np.array([self.fit_.steps], np.int32)

@@ -115,4 +115,8 @@ def _in_user_units(formulation: Formulation, outcome: Outcome) -> Outcome:
     units, history = formulation.units, outcome.history
     dtype = np.float32 if formulation.dataset.census.single_precision else np.float64
     history = history._replace(params=history.params and units.stack_to_user(history.params, dtype))
-    return outcome._replace(params=units.to_user(outcome.params, dtype), history=history)
+    params = units.to_user(outcome.params, dtype)
+    if formulation.options.l1 and params.intercept.ndim and outcome.status == "converged":
+        # L1 leaves the slopes uncentred, so undoing the columns' centring shifts all intercepts.
+        params = params._replace(intercept=params.intercept - params.intercept.mean())
+    return outcome._replace(params=params, history=history)

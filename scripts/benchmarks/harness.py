@@ -21,7 +21,7 @@ HEADER = (
     "|---|--:|---|--:|--:|--:|--:|"
 )
 TOLERANCES = [10 ** (-k / 2) for k in range(2, 23)]
-LONGEST_SECONDS = 20
+LONGEST_SECONDS = 30
 
 
 class Setting(NamedTuple):

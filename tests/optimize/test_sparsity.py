@@ -57,6 +57,7 @@ def test_equals_saga(n_classes):
     peer = LogisticRegression(C=0.05, l1_ratio=0.75, solver="saga", tol=1e-12, max_iter=10_000)
     fit = jaxlr.train(X, y, l1=15, l2=5, reduction="sum")
     assert_allclose(np.atleast_2d(fit.params.coef.T), peer.fit(X, y).coef_, atol=1e-8)
+    assert_allclose(fit.params.intercept, peer.intercept_.squeeze(), atol=1e-8)
 
 
 def test_a_penalty_factor_is_a_rescaled_column():
