@@ -62,7 +62,7 @@ def optimize(task: Task, method: Method, params: Params, opt_state: Any, driver:
             len(task.batch.y), method, driver.seed, range(epoch, min(epochs, epoch + count))
         )
         state, *results = run_epochs(task, method, units, rules, state, orders, count)
-        now, verdict, record = to_host(results)
+        now, verdict, record = to_host(jax.block_until_ready(results))  # This wait hears Ctrl-C.
         stop, done, epoch = Stop(verdict), int(state.epoch) - epoch, int(state.epoch)
         if stop == Stop.near_optimum and (gap := driver.gap_at(pack(now.params).astype(float))) > 1:
             nearness = float(record.nearness[done])
