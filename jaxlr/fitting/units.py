@@ -8,7 +8,7 @@ from jaxlr.data.arrays import is_sparse
 from jaxlr.data.schema import Schema
 from jaxlr.model.hessians import pack
 from jaxlr.model.objective import Batch, link_of
-from jaxlr.model.params import Array, Params
+from jaxlr.model.params import Array, Params, class_shape
 from jaxlr.model.products import Matrix, Scaling, einsum
 from jaxlr.storage.table import Table, numeric_part
 
@@ -44,15 +44,19 @@ def uncentred(scaling: Scaling) -> Scaling:
     return Scaling(np.zeros_like(reach), 1 / reach, scaling.fill)
 
 
+def _targets(batch: Batch, n_classes: int) -> Array:
+    """The labels as one probability a class, (K, n), where there are no logits at hand."""
+    z = np.broadcast_to(0.0, (*class_shape(n_classes), len(batch.y)))
+    return link_of(z).targets(z, batch.y.T)
+
+
 def per_class(factors: Array, batch: Batch) -> Array:
     """Each row's weight times the factor of its class."""
-    z = np.broadcast_to(0.0, (len(factors), len(batch.y))[len(factors) == 2 :])
-    return batch.weight * einsum("k,kn->n", factors, link_of(z).targets(z, batch.y.T))
+    return batch.weight * einsum("k,kn->n", factors, _targets(batch, len(factors)))
 
 
 def _sums(undo: Array, batch: Batch) -> tuple[Array, ...]:
-    z = np.broadcast_to(0.0, (len(undo), len(batch.y))[len(undo) == 2 :])
-    totals = einsum("kn,n->k", link_of(z).targets(z, batch.y.T), batch.weight)
+    totals = einsum("kn,n->k", _targets(batch, len(undo)), batch.weight)
     weight, squares = per_class(undo, batch), batch.X.entrywise(lambda x: x * x)
     return totals, weight.sum(), batch.X.transposed_times(weight), squares.transposed_times(weight)
 
