@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -32,14 +32,14 @@ def link_of(z: Array) -> ModuleType:
     return sigmoid_rows if z.ndim == 1 else softmax_rows
 
 
-def by_rows(function: Callable[..., Array], z: Array, *labels: Array) -> Array:
+def by_rows(function: Callable[..., Any], z: Array, *labels: Array) -> Any:
     """`function(z, *labels)`. A sparse product's logits come whole, so they go in slices that stay
     in cache, which is four times faster."""
     if not isinstance(z, np.ndarray) or z.ndim == 1 or z.shape[1] <= _SLICE:
         return function(z, *labels)
     starts = range(0, z.shape[1], _SLICE)
     parts = (function(*(v[..., i : i + _SLICE] for v in (z, *labels))) for i in starts)
-    return np.concatenate([np.asarray(part).T for part in parts]).T
+    return jax.tree.map(lambda *cut: np.concatenate([np.asarray(v).T for v in cut]).T, *parts)
 
 
 def batch_logits(params: Params, X: Matrix, offset: Array | None = None) -> Array:
@@ -55,7 +55,8 @@ def sum_over_rows(X: Matrix, rows: Array) -> Params:
 
 def data_loss(params: Params, batch: Batch) -> Array:
     """Σ weight × cross-entropy."""
-    return _weighted_loss(batch_logits(params, batch.X, batch.offset), batch)
+    z = batch_logits(params, batch.X, batch.offset)
+    return (batch.weight * link_of(z).cross_entropy(z, batch.y.T)).sum()
 
 
 def data_loss_and_gradient(params: Params, batch: Batch) -> tuple[Array, Params]:
@@ -65,12 +66,8 @@ def data_loss_and_gradient(params: Params, batch: Batch) -> tuple[Array, Params]
     of `params`. Every way to train runs these lines.
     """
     z = batch_logits(params, batch.X, batch.offset)
-    P_minus_Y = by_rows(link_of(z).residual, z, batch.y.T)
-    return _weighted_loss(z, batch), sum_over_rows(batch.X, batch.weight * P_minus_Y)
-
-
-def _weighted_loss(z: Array, batch: Batch) -> Array:
-    return (batch.weight * by_rows(link_of(z).cross_entropy, z, batch.y.T)).sum()
+    losses, P_minus_Y = by_rows(link_of(z).loss_and_residual, z, batch.y.T)
+    return (batch.weight * losses).sum(), sum_over_rows(batch.X, batch.weight * P_minus_Y)
 
 
 def ridge_gradient(coef: Array, l2: Array) -> Array:

@@ -76,7 +76,7 @@ def leading_bound(params: Params, batch: Batch) -> Array:
     """A packed lower estimate of the bound, for the price of one product."""
     z = batch_logits(params, batch.X, batch.offset)
     info, n = jnp.finfo(params.coef.dtype), batch.X.shape[0]
-    residuals = abs(batch.weight * link_of(z).residual(z, batch.y.T))
+    residuals = abs(batch.weight * link_of(z).loss_and_residual(z, batch.y.T)[1])
     summed = pack(sum_over_rows(batch.X.entrywise(abs), residuals))
     return info.eps * (n + 10) * summed + 2 * info.tiny
 

@@ -52,13 +52,19 @@ def cross_entropy(z: Array, y: Array) -> Array:
 
 
 @jax.jit
-def residual(z: Array, y: Array) -> Array:
-    """P − Y, as P·others(Y) − Y·others(P), which does not cancel as P nears a hard label."""
-    P, Y = probabilities(z), targets(z, y)
+def loss_and_residual(z: Array, y: Array) -> tuple[Array, Array]:
+    """The cross-entropy and P − Y, as P·others(Y) − Y·others(P), which does not cancel as P nears 1.
+
+    With hard labels both come from one sum. That loss is far cheaper, but unfit for autodiff.
+    """
     if y.ndim == z.ndim:
-        return P * others(Y) - Y * others(P)
-    off_label = jnp.where(Y == 0, P, 0)
-    return jnp.where(Y == 0, P, -off_label.sum(0))
+        P, Y = probabilities(z), targets(z, y)
+        return cross_entropy(z, y), P * others(Y) - Y * others(P)
+    d, is_label = _shifted(z), _class_index(z) == y
+    odds, own = jnp.exp(d), jnp.where(is_label, d, 0).sum(0)
+    rivals, own_odds = jnp.where(is_label, 0, odds).sum(0), jnp.exp(own)
+    residual = jnp.where(is_label, -rivals, odds) / (rivals + own_odds)
+    return jnp.log1p(rivals + (own_odds - 1)) - own, residual
 
 
 def pair_products(v: Array) -> Array:

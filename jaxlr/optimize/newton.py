@@ -16,7 +16,8 @@ from jaxlr.model.products import Scaling
 from jaxlr.optimize.curvature import Diagonal, balanced, diagonal_sums, hessian_blocks
 from jaxlr.optimize.problem import Evaluation, Penalty, centred, loss_and_gradient
 from jaxlr.optimize.search import LONGEST_STREAK, Search, accepts, aim, shortened
-from jaxlr.storage.pieces import Piece, piece_total
+from jaxlr.storage.pieces import Piece, block_by_block
+from jaxlr.storage.threads import ON_ONE_CORE
 
 MOST_TRIALS = 100
 MOST_FACTORED = 1_500  # With more coefficients, conjugate gradients replace the Cholesky factor.
@@ -101,10 +102,10 @@ def newton(
     return jax.lax.while_loop(lambda run: ~run.done & (run.trials < MOST_TRIALS), advance, run)
 
 
-@partial(jax.jit, static_argnames="block")
+@partial(jax.jit, static_argnames="block", compiler_options=ON_ONE_CORE)
 def newton_on_piece(piece: Piece, scaling: Scaling, block: int, *problem: Any) -> tuple[Array, ...]:
     """A whole small fit in one call. Gives the point, the losses, the steps, and the verdict."""
     run = newton(
-        lambda function, *args: piece_total(function, args, piece, scaling, block), *problem
+        lambda function, *args: block_by_block(function, args, piece, scaling, block), *problem
     )
     return run.search.point, run.losses, run.steps, run.streak > 0

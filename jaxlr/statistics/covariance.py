@@ -20,7 +20,7 @@ from jaxlr.storage.table import Table, numeric_part
 
 def _residuals(point: Array, batch: Batch) -> Array:
     z = batch_logits(unpack(point), batch.X, batch.offset)
-    return link_of(z).residual(z, batch.y.T)
+    return link_of(z).loss_and_residual(z, batch.y.T)[1]
 
 
 def _score_blocks(point: Array, power: Array, batch: Batch) -> Array:

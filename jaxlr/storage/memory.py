@@ -14,7 +14,7 @@ from jaxlr.model.products import Matrix, Scaling
 from jaxlr.model.sparse import HostSparse
 from jaxlr.storage.pieces import Geometry, Piece, bucket, geometry_for, piece_total, window
 from jaxlr.storage.table import RowSum, Work, glimpse_rows, spread, times_weight, work_of
-from jaxlr.storage.threads import N_THREADS, add_up, in_threads, to_host
+from jaxlr.storage.threads import N_THREADS, in_threads, total_in_threads
 
 _THREAD_NANOSECONDS = 300_000  # Less work than this does not repay waking a thread.
 
@@ -72,10 +72,10 @@ class DenseTable(HostTable):
         return windows if jax.default_backend() == "cpu" else jax.device_put(windows)
 
     def total(self, function: RowSum, *args: Any) -> Any:
-        def of_piece(piece: Piece) -> Any:
-            return to_host(piece_total(function, args, piece, self.scaling, self.geometry.block))
-
-        return add_up(in_threads(of_piece, self.pieces))
+        scaling, block = self.scaling, self.geometry.block
+        return total_in_threads(
+            lambda piece: piece_total(function, args, piece, scaling, block), self.pieces
+        )
 
     def sample(self, fraction: float) -> Self:
         index = spread(self.n_rows, fraction * self.n_rows)
@@ -119,7 +119,7 @@ class SparseTable(HostTable):
         return list(in_threads(piece, stretches))
 
     def total(self, function: RowSum, *args: Any) -> Any:
-        return add_up(in_threads(lambda piece: to_host(function(*args, piece)), self.pieces))
+        return total_in_threads(lambda piece: function(*args, piece), self.pieces)
 
     def sample(self, fraction: float) -> Self:
         return replace(self, batch=self.batch.rows(spread(self.n_rows, fraction * self.n_rows)))

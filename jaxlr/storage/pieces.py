@@ -7,7 +7,6 @@ a view of the caller's memory, and the loop reads it once, in blocks that stay i
 import math
 import operator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +18,7 @@ from jaxlr.model.objective import Batch
 from jaxlr.model.params import Array
 from jaxlr.model.products import Dense, Scaling
 from jaxlr.storage.table import RowSum
+from jaxlr.storage.threads import ON_ONE_CORE
 
 _ALIGNMENT = 64  # JAX shares a NumPy array's memory only at an address that is a multiple of this.
 
@@ -34,7 +34,7 @@ def geometry_for(n_rows: int, width: int, n_classes: int) -> Geometry:
     """Sizes for rows of `width` stored numbers: cache-sized on CPU, and large on an accelerator."""
     if jax.default_backend() == "cpu":
         # With fewer rows, adding up each block's Gram matrix would cost more than making it.
-        fewest = 256 if width <= MOST_HESSIAN_ROWS // 2 else 16
+        fewest = 128 if width <= MOST_HESSIAN_ROWS // 2 else 16
         block = _power_of_two(np.clip(2**17 // (3 * width + 8 * n_classes), fewest, 4096))
         block = block // 16 * 15  # At a power of two, the classes' rows collide in the cache.
         return Geometry(block, block * max(1, min(2**17, 2**20 // max(1, width)) // block))
@@ -49,7 +49,7 @@ def blocked_total(function: RowSum, batch: Batch, n_classes: int, *args: Any) ->
     block = geometry_for(n, width, n_classes).block
     if n < 8 * block or not isinstance(batch.X, Dense) or jax.default_backend() != "cpu":
         return function(*args, batch)
-    return piece_total(function, args, Piece(batch, jnp.int32(n)), None, block)
+    return block_by_block(function, args, Piece(batch, jnp.int32(n)), None, block)
 
 
 def bucket(n_rows: int) -> int:
@@ -121,8 +121,7 @@ def _block(piece: Piece, scaling: Scaling | None, start: Array, size: int) -> Ba
     return Batch(X.scaled(scaling), y, weight.astype(scaling.scale.dtype), offset)
 
 
-@partial(jax.jit, static_argnames=("function", "block"))
-def piece_total(
+def block_by_block(
     function: RowSum, args: Any, piece: Piece, scaling: Scaling | None, block: int
 ) -> Any:
     """The sum of `function(*args, batch)` over the blocks of a piece."""
@@ -137,3 +136,8 @@ def piece_total(
     n_blocks = (piece.count + block - 1) // block
     zeros = jax.tree.map(jnp.zeros_like, of_block.eval_shape(n_blocks))
     return jax.lax.fori_loop(jnp.zeros_like(n_blocks), n_blocks, add_block, zeros)
+
+
+piece_total = jax.jit(
+    block_by_block, static_argnames=("function", "block"), compiler_options=ON_ONE_CORE
+)
