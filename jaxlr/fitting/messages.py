@@ -71,9 +71,8 @@ def _shortfall(outcome: Outcome, options: Options) -> str | None:
         ending = ending if outcome.loss > start else "out of range"
         return f"training diverged: the loss went from {start:.6g} {ending}; lower the {rate}"
     if outcome.status == "stalled":
-        remedy = (
-            "raise tol, or drop nearly dependent columns" if own_solver else f"raise the {rate}"
-        )
+        data = "remove sentinel values such as 1e30, drop nearly dependent columns, or raise tol"
+        remedy = data if own_solver else f"raise the {rate}"
         return f"training stalled after {epochs:,} epochs: no step lowers the loss; {remedy}"
     if outcome.status == "max_steps" and options.tol != 0:
         remedy = "raise epochs or l2" if own_solver else f"raise epochs, tune the {rate}"

@@ -61,7 +61,7 @@ def by_solver(
     stopping = options.stopping
     if stopping.min_improvement:
         stopping = stopping._replace(min_improvement=stopping.min_improvement * divisor)
-    shown = report and (lambda step, value: report(step, value / divisor))
+    shown = None if report is None else lambda step, value: report(step, value / divisor)
     watch = Watch(validator(formulation, held_out), options.record_params, shown)
 
     outcome = minimize(problem, start, stopping, watch)

@@ -8,7 +8,7 @@ from typing import Any
 
 _PATIENCE_SECONDS = 1.0
 
-Report = Callable[[int, float], None]
+Report = Callable[[int, float | None], None]
 
 
 def _is_watched() -> bool:
@@ -25,7 +25,7 @@ def progress_bar(wanted: bool | None, total: int | None, unit: str) -> Iterator[
     bars: list[Any] = []
     with ExitStack() as stack:
 
-        def report(count: int, loss: float) -> None:
+        def report(count: int, loss: float | None) -> None:
             if not bars and time.monotonic() >= due:
                 from tqdm import tqdm
 
@@ -34,7 +34,7 @@ def progress_bar(wanted: bool | None, total: int | None, unit: str) -> Iterator[
                 )
                 bars.append(stack.enter_context(bar))
             for bar in bars:
-                bar.set_postfix_str(f"loss {loss:.6g}", refresh=False)
+                bar.set_postfix_str("" if loss is None else f"loss {loss:.6g}", refresh=False)
                 bar.update(count - bar.n)
 
         yield report

@@ -1,7 +1,8 @@
 """Chooses a penalty by held-out log-loss. Folds are weights, so X is never copied."""
 
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -9,18 +10,23 @@ import numpy as np
 from jaxlr.data.census import weighted_medians
 from jaxlr.fitting.formulation import Formulation, measure
 from jaxlr.fitting.holdout import fold_ids
+from jaxlr.fitting.progress import Report
 from jaxlr.fitting.result import CrossValidation
 from jaxlr.fitting.units import per_class
 from jaxlr.model.hessians import unpack
 from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array, Params
-from jaxlr.optimize.curvature import Curvature, Diagonal
+from jaxlr.model.sparse import HostSparse
+from jaxlr.optimize.curvature import Diagonal
 from jaxlr.optimize.descent import Goal, Start
 from jaxlr.optimize.solver import optimum
+from jaxlr.optimize.stack import MOST_MEMBERS, Stack, along_path
 from jaxlr.storage.table import Table
 
 _CANDIDATES = 20
-_TOLERANCE = 1e-8  # Before a last step, which gains two digits or more.
+_TOLERANCE = 1e-9  # Before a last step, which gains two digits or more.
+
+Penalties = list[tuple[float, float]]  # (l2, l1) for each candidate.
 
 
 class _Fold(NamedTuple):
@@ -33,7 +39,7 @@ def _held_out_losses(points: Array, scored: Array, batch: Batch) -> tuple[Array,
     """The summed loss at each of a stack of points, from one product, and the weight behind it."""
     z = batch_logits(unpack(points.reshape(-1, points.shape[-1])), batch.X)
     z = z.reshape(*points.shape[:-1], -1) + (0 if batch.offset is None else batch.offset.T)
-    losses = jax.vmap(link_of(z[0]).cross_entropy, (0, None))(z, batch.y.T)
+    losses, _ = jax.vmap(link_of(z[0]).loss_and_residual, (0, None))(z, batch.y.T)
     weight = per_class(scored, batch)
     return (losses * weight).sum(1), weight.sum()
 
@@ -87,10 +93,57 @@ def _grid(whole: Formulation, name: str) -> np.ndarray:
     )
 
 
+def _one_by_one(members: list[Formulation], penalties: Penalties, goal: Goal) -> Iterator[Any]:
+    """The members' optima for each of the penalties. The first member has all the rows."""
+    whole, *folds = members
+    starts: list[Start] = []
+    for step, (l2, l1) in enumerate(penalties):
+        problem, aim = whole.problem(l2, l1), goal._replace(confirm=not step)
+        start = starts[0] if starts else None
+        start = start and start._replace(point=whole.admissible(start.point, problem.penalty))
+        found = [optimum(problem, start, aim)]
+        for i, fold in enumerate(folds, 1):
+            guess = Start(point := found[0].point)
+            if starts:  # A fold's optimum moves along the path much as that of all rows does.
+                offset = (starts[i].point - starts[0].point) * (point != 0)
+                guess = Start(point + offset, starts[i].curvature)
+            found.append(optimum(fold.problem(l2, l1), guess, aim))
+        starts = found
+        yield [start.point for start in found]
+
+
+def _together(
+    members: list[Formulation], kept: np.ndarray, penalties: Penalties, goal: Goal
+) -> Iterator[Any]:
+    """The same, with one pass serving many members. `kept` marks the rows of each."""
+    table = members[0].dataset.table.scaled(members[0].units.scaling)
+
+    def of_group(group: np.ndarray) -> Iterator[np.ndarray]:
+        shared, part = table.reweighted(kept[:, group]), [members[i] for i in group]
+        stacks = (Stack.of([m.problem(*pair) for m in part], shared) for pair in penalties)
+        return along_path(stacks, goal)
+
+    groups = np.array_split(np.arange(len(members)), math.ceil(len(members) / MOST_MEMBERS))
+    return map(np.concatenate, zip(*map(of_group, groups), strict=True))
+
+
+def _can_stack(members: list[Formulation], penalties: Penalties) -> bool:
+    """L1 and wide tables have shortcuts for one problem, and a fold fills gaps in its own way."""
+    problems = [member.problem(*penalties[-1]) for member in members]
+    X, first = members[0].dataset.table.glimpse(), problems[0]
+    return not (
+        isinstance(X, HostSparse)
+        or X.shape[1] > first.table.n_rows
+        or members[0].units.scaling.fill is not None
+        or any(l1 for _, l1 in penalties)
+        or any(problem.value_floor for problem in problems)
+    )
+
+
 def choose_penalty(
     whole: Formulation,
     validate: Callable[[np.ndarray], float] | None,
-    report: Callable[[int, float], None] | None,
+    report: Report | None,
 ) -> CrossValidation:
     """Fits every candidate, on all rows and on each fold, from the strongest down."""
     options = whole.options
@@ -100,31 +153,22 @@ def choose_penalty(
         ids, count = fold_ids(whole.dataset, options)
         folds = [_fold(whole, ids == fold) for fold in range(count)]
     grid = _grid(whole, name) if isinstance(given, str) else given
-
-    path: list[np.ndarray] = []
-    fold_paths: list[list[np.ndarray]] = [[] for _ in folds]
-    curvatures: list[Curvature | None] = [None] * len(folds)
-    start = None
-    for step, value in enumerate(grid):
-        penalties = {"l2": options.l2, "l1": options.l1, name: value}
-        problem = whole.problem(**penalties)
-        goal = Goal(options.tol or _TOLERANCE, confirm=not path, leap=True)
-        start = start and start._replace(point=whole.admissible(start.point, problem.penalty))
-        start, loss = optimum(problem, start, goal)
-        path.append(start.point)
-        for i, (fold, points) in enumerate(zip(folds, fold_paths, strict=True)):
-            # A fold's optimum moves along the path much as that of all rows does.
-            guess = path[-1] + (points[-1] - path[-2]) * (path[-1] != 0) if points else path[-1]
-            fit, _ = optimum(fold.training.problem(**penalties), Start(guess, curvatures[i]), goal)
-            point, curvatures[i], _ = fit
-            points.append(point)
+    penalties = [(value, options.l1) if name == "l2" else (options.l2, value) for value in grid]
+    members = [whole, *(fold.training for fold in folds)]
+    goal = Goal(options.tol or _TOLERANCE, confirm=False, leap=True)
+    if folds and _can_stack(members, penalties):
+        optima = _together(members, ids[:, None] != np.arange(-1, count), penalties, goal)
+    else:
+        optima = _one_by_one(members, penalties, goal)
+    found = []
+    for points in optima:
+        found.append(points)
         if report:
-            report(step + 1, loss / whole.divisor)
+            report(len(found), None)
+    path, *fold_paths = np.swapaxes(found, 0, 1)
 
     if validate is None:
-        scores = [
-            _score(fold, np.stack(points)) for fold, points in zip(folds, fold_paths, strict=True)
-        ]
+        scores = list(map(_score, folds, fold_paths))
         sums, weights = np.stack([s for s, _ in scores], 1), np.array([w for _, w in scores])
     else:
         sums, weights = np.array([[validate(point)] for point in path]), np.ones(1)
@@ -132,10 +176,8 @@ def choose_penalty(
         raise ValueError(
             "no fold holds out a class that its training rows have; choose other folds"
         )
-    curve, stack = (
-        sums.sum(1) / weights.sum(),
-        Params(*map(np.stack, zip(*map(unpack, path), strict=True))),
-    )
+    curve = sums.sum(1) / weights.sum()
+    stack = Params(*map(np.stack, zip(*map(unpack, path), strict=True)))
     fold_loss = sums[:, weights > 0] / weights[weights > 0]
     return CrossValidation(
         name, grid, curve, fold_loss, whole.units.stack_to_user(stack), float(grid[curve.argmin()])

@@ -10,6 +10,7 @@ from jaxlr.model.hessians import pack
 from jaxlr.model.objective import Batch, link_of
 from jaxlr.model.params import Array, Params, class_shape
 from jaxlr.model.products import Matrix, Scaling, einsum
+from jaxlr.optimize.outliers import centre_and_reach
 from jaxlr.storage.table import Table, numeric_part
 
 
@@ -23,19 +24,12 @@ def rough_scaling(glimpse: Matrix, medians: np.ndarray | None) -> Scaling:
         )
         centre, reach = np.zeros(rows.shape[1]), abs(rows.astype(float)).max(0).toarray().ravel()
         reach[(reach > 1e-4) & (reach < 1e4)] = 1  # Near enough, and then X needs no scaled copy.
-        centre[full], reach[full] = _centre_and_reach(rows[:, full].toarray().astype(float))
+        centre[full], reach[full] = centre_and_reach(rows[:, full].toarray().astype(float))
     else:
         rows = np.asarray(rows, float)
         rows = rows if medians is None else np.where(np.isnan(rows), medians, rows)
-        centre, reach = _centre_and_reach(rows)
+        centre, reach = centre_and_reach(rows)
     return Scaling(centre, 1 / np.where(reach > 1e-300, reach, 1), medians)
-
-
-def _centre_and_reach(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A median is exact for a constant column, and an outlier cannot drag it off the other rows."""
-    few = np.sort(rows[:: 1 + len(rows) // 32], axis=0)
-    centre = few[len(few) // 2]
-    return centre, np.maximum(rows.max(0) - centre, centre - rows.min(0)) / 2
 
 
 def uncentred(scaling: Scaling) -> Scaling:

@@ -33,7 +33,7 @@ def cross_entropy(z: Array, y: Array) -> Array:
 
 @jax.jit
 def loss_and_residual(z: Array, y: Array) -> tuple[Array, Array]:
-    """The cross-entropy and P − Y, as (1 − y) σ(z) − y σ(−z), which does not cancel as P nears 1."""
+    """The cross-entropy, and P − Y as (1 − y) σ(z) − y σ(−z): no cancelling as P nears 1."""
     y = y.astype(z.dtype)
     positive, negative = _both_sides(z)
     return cross_entropy(z, y), (1 - y) * positive - y * negative

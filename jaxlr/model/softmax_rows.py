@@ -53,7 +53,7 @@ def cross_entropy(z: Array, y: Array) -> Array:
 
 @jax.jit
 def loss_and_residual(z: Array, y: Array) -> tuple[Array, Array]:
-    """The cross-entropy and P − Y, as P·others(Y) − Y·others(P), which does not cancel as P nears 1.
+    """The cross-entropy, and P − Y as P·others(Y) − Y·others(P): no cancelling as P nears 1.
 
     With hard labels both come from one sum. That loss is far cheaper, but unfit for autodiff.
     """

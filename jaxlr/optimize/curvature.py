@@ -1,7 +1,7 @@
 """Estimates of the Hessian, from exact to cheap. Each turns into a preconditioner."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxlr.model.hessians import assemble, pack, pair_grams, row_mass, unpack, w
 from jaxlr.model.objective import Batch, batch_logits, by_rows, link_of, sum_over_rows
 from jaxlr.model.params import Array
 from jaxlr.model.softmax_rows import others, probabilities
-from jaxlr.optimize.problem import Penalty
+from jaxlr.optimize.problem import Evaluation, Penalty, loss_and_gradient
 from jaxlr.storage.table import Table
 
 Inverse = Callable[[np.ndarray], np.ndarray]
@@ -21,6 +21,11 @@ Inverse = Callable[[np.ndarray], np.ndarray]
 def hessian_blocks(point: Array, batch: Batch) -> Array:
     """The Hessian's distinct blocks at a packed point."""
     return pair_grams(unpack(point), batch)
+
+
+def with_hessian(point: Array, batch: Batch) -> tuple[Evaluation, Array]:
+    """The summed cross-entropy and its gradient, and from the same pass the Hessian's blocks."""
+    return loss_and_gradient(point, batch), hessian_blocks(point, batch)
 
 
 def balanced(hessian: Array, l2: Array, free: Array) -> tuple[Array, Array]:
@@ -61,6 +66,9 @@ class Exact(NamedTuple):
         """One pass."""
         return Exact(assemble(table.total(hessian_blocks, point), point.ndim == 2))
 
+    def diagonal(self) -> np.ndarray:
+        return self.hessian.diagonal()
+
     def extrapolated(self, factor: float, least: float) -> "Exact":
         """From a sample to all rows. A column that the sample misses gets the `least` curvature."""
         hessian = factor * self.hessian
@@ -90,6 +98,10 @@ def _class_grams(point: Array, batch: Batch) -> Array:
     return weighted_grams(batch.X, _class_curvatures(point, batch))
 
 
+def _row_by_row(inverses: list[Inverse]) -> Inverse:
+    return lambda v: np.array([solve(row) for solve, row in zip(inverses, v, strict=True)])
+
+
 class PerClass(NamedTuple):
     """Softmax only: each class's own block of the Hessian."""
 
@@ -100,14 +112,16 @@ class PerClass(NamedTuple):
         """One pass."""
         return PerClass([Exact(block) for block in table.total(_class_grams, point)])
 
+    def diagonal(self) -> np.ndarray:
+        return np.array([block.diagonal() for block in self.blocks])
+
     def extrapolated(self, factor: float, least: float) -> "PerClass":
         """From a sample to all rows."""
         return PerClass([block.extrapolated(factor, least) for block in self.blocks])
 
     def inverse(self, penalty: Penalty) -> Inverse:
         """Each class apart."""
-        inverses = [block.inverse(penalty) for block in self.blocks]
-        return lambda v: np.stack([solve(row) for solve, row in zip(inverses, v, strict=True)])
+        return _row_by_row([block.inverse(penalty) for block in self.blocks])
 
 
 def _shared_gram(point: Array, batch: Batch) -> tuple[Array, Array]:
@@ -127,6 +141,9 @@ class Shared(NamedTuple):
         gram, sums = table.total(_shared_gram, point)
         return Shared(Exact(gram), np.maximum(sums / max(sums.mean(), 1e-300), 1e-3))
 
+    def diagonal(self) -> np.ndarray:
+        return np.outer(self.sizes, self.block.diagonal())
+
     def extrapolated(self, factor: float, least: float) -> "Shared":
         """From a sample to all rows."""
         return self._replace(block=self.block.extrapolated(factor, least))
@@ -134,8 +151,9 @@ class Shared(NamedTuple):
     def inverse(self, penalty: Penalty) -> Inverse:
         """One factor for all classes. A product with its inverse is faster than a solve."""
         matrix, scale = balanced(self.block.hessian, penalty.l2, penalty.free)
-        root = np.tril(scipy.linalg.lapack.dtrtri(cholesky(matrix), lower=True)[0]) * scale
-        return lambda v: v @ root.T @ root / self.sizes[:, None]
+        lower = np.tril(scipy.linalg.lapack.dpotri(cholesky(matrix), lower=True)[0])
+        inverse = (lower + np.tril(lower, -1).T) * scale * scale[:, None]
+        return lambda v: v @ inverse / self.sizes[:, None]
 
 
 def diagonal_sums(point: Array, batch: Batch) -> tuple[Array, Array]:
@@ -155,6 +173,9 @@ class Diagonal(NamedTuple):
         """One pass."""
         return Diagonal(*table.total(diagonal_sums, point))
 
+    def diagonal(self) -> np.ndarray:
+        return self.squares
+
     def inverse(self, penalty: Penalty) -> Inverse:
         """Centres, divides by the variance, and uncentres. It also runs under a trace."""
         xp = np if isinstance(self.sums, np.ndarray) else jnp
@@ -173,4 +194,44 @@ class Diagonal(NamedTuple):
         return apply
 
 
-Curvature = Exact | PerClass | Shared | Diagonal
+Kind = type[Exact | PerClass | Shared | Diagonal]
+
+
+class Curvature(Protocol):
+    """Any of those, or one of the two below."""
+
+    def diagonal(self) -> np.ndarray:
+        """The Hessian's diagonal, in the order of a point's entries."""
+
+    def inverse(self, penalty: Penalty) -> Inverse:
+        """The preconditioner."""
+
+
+class Each(NamedTuple):
+    """For a stack of problems: each member's own curvature."""
+
+    parts: list[Curvature]
+
+    def diagonal(self) -> np.ndarray:
+        return np.array([part.diagonal() for part in self.parts])
+
+    def inverse(self, penalty: Penalty) -> Inverse:
+        """Each member apart."""
+        penalties = (Penalty(*map(np.ravel, own)) for own in zip(*penalty, strict=True))
+        return _row_by_row([p.inverse(own) for p, own in zip(self.parts, penalties, strict=True)])
+
+
+class Borrowed(NamedTuple):
+    """For a stack of problems: the first member's curvature, and each one's weight beside it."""
+
+    first: Curvature
+    shares: np.ndarray
+
+    def diagonal(self) -> np.ndarray:
+        return np.outer(self.shares, self.first.diagonal())
+
+    def inverse(self, penalty: Penalty) -> Inverse:
+        """One factor for all members."""
+        l2 = (penalty.l2.T / self.shares).mean(-1)
+        inverse = self.first.inverse(Penalty(*map(np.ravel, (l2, penalty.l1[0], penalty.free[0]))))
+        return lambda v: np.array([inverse(row) for row in (v.T / self.shares).T])

@@ -1,15 +1,18 @@
 """The default solver, driven from Python: one pass over the table for each trial point."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import islice
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from jaxlr.optimize.curvature import Curvature, Exact
 from jaxlr.optimize.directions import Compass, Secant, compass_for
+from jaxlr.optimize.outliers import creeps
 from jaxlr.optimize.planning import Option, Plan
-from jaxlr.optimize.problem import Evaluation, Problem
+from jaxlr.optimize.problem import Evaluation, Objective, Problem
 from jaxlr.optimize.search import (
     LONGEST_STREAK,
     POLISHED,
@@ -19,10 +22,12 @@ from jaxlr.optimize.search import (
     aim,
     shortened,
 )
-from jaxlr.storage.table import Table
 
+MOST_STEPS = 10_000
 _IDLE_STEPS = 20  # Steps that lower neither the objective nor the gap, before giving up.
 _TINY = 1e-300
+_POLISHING = 4e5  # Nanoseconds that may be spent on digits beyond the tolerance.
+_LONG_POLISHING = 3e6  # The same with no L2, where the coefficients themselves are the result.
 
 
 class Goal(NamedTuple):
@@ -39,7 +44,8 @@ class Start(NamedTuple):
 
     point: np.ndarray
     curvature: Curvature | None = None
-    sample: Table | None = None
+    plan: Plan | None = None
+    at: Evaluation | None = None
 
 
 class Iterate(NamedTuple):
@@ -50,6 +56,7 @@ class Iterate(NamedTuple):
     gap: float
     converged: bool
     curvature: Curvature | None
+    evaluated: np.ndarray | None = None  # Where `at` was taken, which a leap leaves behind.
 
 
 class _Guide(NamedTuple):
@@ -59,8 +66,9 @@ class _Guide(NamedTuple):
     curvature: Curvature
     compass: Compass
     secants: tuple[Secant, ...] = ()
+    creeping: bool = False  # Whether an outlier may be hiding the gap.
 
-    def search(self, problem: Problem, point: np.ndarray, at: Evaluation) -> Search:
+    def search(self, problem: Objective, point: np.ndarray, at: Evaluation) -> Search:
         if problem.is_perfect(at.value):
             return aim(point, at, point)  # Doubling the logits now at least squares the loss.
         l1 = problem.penalty.l1 if problem.penalty.l1.any() else None
@@ -75,13 +83,6 @@ class _Guide(NamedTuple):
         """After many steps convergence is slow, and one step's gain understates what is left."""
         return search.gap * max(1, self.plan.steps / 4)
 
-    def worth_more(self, streak: int, gaps: list[float]) -> bool:
-        """Whether to go on within the tolerance: if that is cheap, or Newton's method creeps."""
-        plan = self.plan
-        cheap = streak * plan.step_cost < max(3e6, plan.steps * plan.step_cost / 10)
-        creeping = isinstance(self.curvature, Exact) and len(gaps) > 1 and gaps[-1] > gaps[-2] / 5
-        return streak < LONGEST_STREAK and (cheap or creeping)
-
     def after(self, search: Search, point: np.ndarray, at: Evaluation) -> "_Guide":
         """The guide after a step. It keeps as many secants as cost little beside a pass."""
         step, change = (point - search.point).ravel(), (at.gradient - search.at.gradient).ravel()
@@ -93,38 +94,39 @@ class _Guide(NamedTuple):
 
 
 def _guide_at(
-    problem: Problem, point: np.ndarray, plan: Plan, option: Option, secants: tuple[Secant, ...]
+    problem: Objective, point: np.ndarray, plan: Plan, option: Option, old: _Guide | None = None
 ) -> _Guide:
     """Measures curvature afresh. Old secants would only spoil an exact Hessian."""
-    curvature = option.measure(problem, point)
-    secants = () if isinstance(curvature, Exact) else secants
-    return _Guide(
-        plan.measured(option), curvature, compass_for(curvature, problem.penalty), secants
-    )
+    curvature = option.measure(point)
+    earlier = old.curvature.diagonal().reshape(point.shape) if old else math.inf
+    creeping = bool(creeps(curvature.diagonal().reshape(point.shape), earlier))
+    secants = old.secants if old and option.kind is not Exact and not old.creeping else ()
+    compass = compass_for(curvature, problem)
+    return _Guide(plan.measured(option), curvature, compass, secants, creeping)
 
 
-def _begin(problem: Problem, start: Start) -> Iterator[Iterate]:
+def _begin(problem: Objective, start: Start) -> Iterator[Iterate]:
     """The start; and then the origin if that is better, since from saturated logits steps crawl."""
-    point, at = start.point, problem.evaluate(start.point)
-    if point[..., :-1].any() and not at.value <= (best := problem.origin_value()) + 1e-6 * abs(
-        best
-    ):
+    point, at = start.point, start.at or problem.evaluate(start.point)
+    rival = problem.origin_value() if point[..., :-1].any() else None
+    if rival is not None and not at.value <= rival + 1e-6 * abs(rival):
         yield Iterate(point, at, math.inf, False, None)
         yield Iterate(problem.origin(), problem.evaluate(problem.origin()), math.inf, False, None)
     else:
         yield Iterate(point, at, math.inf, False, start.curvature)
 
 
-def descend(problem: Problem, start: Start, goal: Goal) -> Iterator[Iterate]:
+def descend(problem: Objective, start: Start, goal: Goal) -> Iterator[Iterate]:
     """Yields the start and then each step, until the goal is reached or no step helps."""
-    *abandoned, (point, at, _, _, curvature) = _begin(problem, start)
+    *abandoned, (point, at, _, _, curvature, _) = _begin(problem, start)
     yield from abandoned
-    plan, floor = Plan.of(problem, start.sample), problem.value_floor
+    plan, floor = start.plan or Plan.of(cast(Problem, problem), None), problem.value_floor
     if curvature is None:
-        guide = _guide_at(problem, point, plan, plan.best(), ())
+        guide = _guide_at(problem, point, plan, plan.best())
     else:
-        guide = _Guide(plan, curvature, compass_for(curvature, problem.penalty))
+        guide = _Guide(plan, curvature, compass_for(curvature, problem))
     gaps: list[float] = []
+    allowance = _LONG_POLISHING if floor or problem.penalty.l1.any() else _POLISHING
     lowest, idle, streak = at.value, 0, 0  # The streak counts points within the tolerance.
 
     while True:
@@ -134,22 +136,23 @@ def descend(problem: Problem, start: Start, goal: Goal) -> Iterator[Iterate]:
         if goal.confirm and not streak and guide.gap(search) < target:
             # Old curvature may be far too high by now, and would then hide part of the gap.
             option = None if plan.is_trusted else plan.current or plan.best()
+        if guide.creeping and guide.gap(search) < goal.tol * size:
+            option = plan.best()
         if option and guide.is_old and not problem.is_perfect(at.value):
-            guide = _guide_at(problem, point, plan, option, guide.secants)
+            guide = _guide_at(problem, point, plan, option, guide)
             search = guide.search(problem, point, at)
         gaps.append(max(_TINY, search.gap))
-        gap = guide.gap(search)
+        gap = math.inf if guide.creeping and not problem.is_perfect(at.value) else guide.gap(search)
         streak = streak + 1 if gap < goal.tol * size * (100 if streak else 1) else 0
         end = search.trial if streak and goal.leap else point
-        yield Iterate(end, at, gap, streak > 0, guide.curvature)
-        if streak and not (
-            goal.polish and gap > POLISHED * size and guide.worth_more(streak, gaps)
-        ):
+        yield Iterate(end, at, gap, streak > 0, guide.curvature, point)
+        cheap = streak < LONGEST_STREAK and streak * plan.step_cost < allowance
+        if streak and not (goal.polish and cheap and gap > POLISHED * size):
             return
 
         found = _line_search(problem, search)
         if found is None and not streak and guide.is_old:
-            guide = _guide_at(problem, point, guide.plan, guide.plan.best(), ())
+            guide = _guide_at(problem, point, guide.plan, guide.plan.best())
             found = _line_search(problem, search := guide.search(problem, point, at))
         if found is None or idle > _IDLE_STEPS:
             return
@@ -159,7 +162,13 @@ def descend(problem: Problem, start: Start, goal: Goal) -> Iterator[Iterate]:
         lowest = min(lowest, at.value)
 
 
-def _line_search(problem: Problem, search: Search) -> tuple[np.ndarray, Evaluation] | None:
+def last_of(iterates: Iterator[Iterate]) -> Iterate:
+    """Where descent ends, for a caller that keeps no history."""
+    with np.errstate(all="ignore"):
+        return deque(islice(iterates, MOST_STEPS), maxlen=1)[0]
+
+
+def _line_search(problem: Objective, search: Search) -> tuple[np.ndarray, Evaluation] | None:
     shortest = SHORTEST * search.length
     while search.length > shortest and search.slope < 0:
         trial = problem.evaluate(point := search.trial)

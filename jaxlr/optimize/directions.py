@@ -8,7 +8,7 @@ from scipy.linalg.blas import daxpy
 
 from jaxlr.model.params import Array
 from jaxlr.optimize.curvature import Curvature, Exact, Inverse, balanced, cholesky, cholesky_solve
-from jaxlr.optimize.problem import Penalty, centred
+from jaxlr.optimize.problem import Objective, Penalty
 
 
 class Secant(NamedTuple):
@@ -23,11 +23,12 @@ Compass = Callable[[np.ndarray, np.ndarray, Sequence[Secant]], np.ndarray]
 """(point, gradient, secants) ↦ direction."""
 
 
-def compass_for(curvature: Curvature, penalty: Penalty) -> Compass:
+def compass_for(curvature: Curvature, problem: Objective) -> Compass:
     """Factors the curvature once, for all the steps that will use it."""
+    penalty = problem.penalty
     if not penalty.l1.any():
         inverse = curvature.inverse(penalty)
-        return lambda _, gradient, secants: -centred(_two_loop(gradient, secants, inverse))
+        return lambda _, gradient, secants: -problem.centred(_two_loop(gradient, secants, inverse))
     if isinstance(curvature, Exact):
         return _proximal_newton(curvature.hessian, penalty)
     return _orthant_wise(curvature.inverse(penalty), penalty.l1)

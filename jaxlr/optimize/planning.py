@@ -6,12 +6,14 @@ on curvature than on steps. Costs come from a model and never from a clock, so r
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxlr.limits import MOST_HESSIAN_ROWS
-from jaxlr.optimize.curvature import Curvature, Diagonal, Exact, PerClass, Shared
+from jaxlr.optimize.curvature import Curvature, Diagonal, Exact, Kind, PerClass, Shared
 from jaxlr.optimize.problem import Problem
 from jaxlr.storage.table import Table
 
@@ -25,7 +27,7 @@ def step_cost(problem: Problem) -> float:
     return _CALL + problem.table.n_rows * row + 20 * math.prod(problem.shape)
 
 
-def cost_of(kind: type[Curvature], problem: Problem) -> float:
+def cost_of(kind: Kind, problem: Problem) -> float:
     """Rough nanoseconds to measure and factor a curvature; infinite if it is too large to hold."""
     if kind is Diagonal:
         return 2 * step_cost(problem)
@@ -41,16 +43,16 @@ def cost_of(kind: type[Curvature], problem: Problem) -> float:
     return 1.5 * step_cost(problem) + grams + n_factors * (0.008 * size**3 + 8 * size**2 + 20_000)
 
 
-def _kinds(problem: Problem) -> list[type[Curvature]]:
-    """The curvatures that look beyond the diagonal, the best first."""
-    softmax = len(problem.shape) == 2
-    return [Exact, PerClass, Shared] if softmax and not problem.penalty.l1.any() else [Exact]
+def _kinds(problem: Problem) -> list[Kind]:
+    """The curvatures that suit the problem, the best first."""
+    by_class = len(problem.shape) == 2 and not problem.penalty.l1.any()
+    return [Exact, PerClass, Shared, Diagonal] if by_class else [Exact, Diagonal]
 
 
 def draw_sample(problem: Problem) -> Table | None:
     """A sample that pins the Hessian down well, if the table is tall enough to gain from one."""
     n, step = problem.table.n_rows, step_cost(problem)
-    if step < 2e6:
+    if step < 9e5:
         return None
     needed = max(2000, 20 * math.prod(problem.shape))
     count = max(needed, min(2 * n * step / cost_of(Exact, problem), n / 16))
@@ -58,26 +60,25 @@ def draw_sample(problem: Problem) -> Table | None:
 
 
 class Option(NamedTuple):
-    """A way to measure curvature."""
+    """A way to measure curvature at a point."""
 
-    kind: type[Curvature]
-    table: Table
+    kind: Kind
+    measure: Callable[[np.ndarray], Curvature]
     cost: float
+    rough: bool = False  # Whether it looks at other rows than exactly the problem's.
 
-    def measure(self, problem: Problem, point: np.ndarray) -> Curvature:
-        """The estimate for all the problem's rows."""
-        curvature = self.kind.measure(self.table, point)
-        if self.table is problem.table or isinstance(curvature, Diagonal):
-            return curvature
-        one_row = problem.class_totals.sum() / self.table.n_rows
-        return curvature.extrapolated(problem.table.n_rows / self.table.n_rows, 0.1 * one_row)
+
+def _from_sample(kind: Kind, problem: Problem, sample: Table, point: np.ndarray) -> Curvature:
+    curvature = kind.measure(sample, point)
+    assert not isinstance(curvature, Diagonal)
+    one_row = problem.class_totals.sum() / sample.n_rows
+    return curvature.extrapolated(problem.table.n_rows / sample.n_rows, 0.1 * one_row)
 
 
 class Plan(NamedTuple):
     """The options, the best first, and what has been spent."""
 
     options: list[Option]
-    sample: Table | None
     step_cost: float
     steps: int = 0
     steps_since: int = 0  # Since curvature was last measured.
@@ -87,17 +88,24 @@ class Plan(NamedTuple):
     @staticmethod
     def of(problem: Problem, sample: Table | None) -> "Plan":
         """The plan before the first step."""
-        versions = [problem] if sample is None else [problem, problem._replace(table=sample)]
-        options = [Option(k, v.table, cost_of(k, v)) for k in _kinds(problem) for v in versions]
-        options.append(Option(Diagonal, problem.table, cost_of(Diagonal, problem)))
-        return Plan(options, sample, step_cost(problem))
+        options = []
+        for kind in _kinds(problem):
+            options.append(
+                Option(kind, partial(kind.measure, problem.table), cost_of(kind, problem))
+            )
+            if sample is not None and kind is not Diagonal:
+                cost = cost_of(kind, problem._replace(table=sample))
+                options.append(
+                    Option(kind, partial(_from_sample, kind, problem, sample), cost, True)
+                )
+        return Plan(options, step_cost(problem))
 
     def best(self) -> Option:
         """The best option that the steps so far have paid for, after a small advance."""
         budget = max(3e6, (8 + self.steps) * self.step_cost)
         affordable = [option for option in self.options if option.cost <= budget]
-        # A sample is tried first, even if all rows are affordable, as it nearly always does.
-        untried = [o for o in affordable if o.table is self.sample and self.current is None]
+        # A rough one is tried first, even if the real one is affordable, as it nearly always does.
+        untried = [option for option in affordable if option.rough and self.current is None]
         return (untried or affordable)[0]
 
     def due(self, gaps: list[float], target: float) -> bool:
@@ -112,7 +120,8 @@ class Plan(NamedTuple):
             return False
         recent = gaps[-min(5, self.steps_since + 1) :]
         gain = math.log(recent[0] / recent[-1]) / (len(recent) - 1)
-        return gain < math.log(20) and math.log(recent[-1] / target) > gain * (price + 2)
+        needed = price + 2 if best.kind is (self.current or best).kind else 2 * price + 5
+        return gain < math.log(20) and math.log(recent[-1] / target) > gain * needed
 
     @property
     def is_trusted(self) -> bool:

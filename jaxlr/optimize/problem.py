@@ -4,7 +4,7 @@ A point is packed parameters, (d + 1,) or (K, d + 1), in the table's scaled unit
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import xlogy
@@ -35,6 +35,10 @@ class Penalty(NamedTuple):
         value = data.value + (self.l2 * point * point / 2 + self.l1 * abs(point)).sum()
         return Evaluation(value, (data.gradient + self.l2 * point) * self.free, data.disagreement)
 
+    def taken_from(self, at: Evaluation, point: Array) -> Evaluation:
+        """The data's part, from the objective."""
+        return Penalty(-self.l2, -self.l1, self.free).added_to(at, point)
+
     @property
     def unpenalised(self) -> Array:
         """The entries that nothing holds back."""
@@ -62,6 +66,20 @@ def measure_by_hand(table: Table, point: np.ndarray) -> Evaluation:
 
 
 Measure = Callable[[Table, np.ndarray], Evaluation]
+
+
+class Objective(Protocol):
+    """What descent needs of a problem. `Problem` says what each part means."""
+
+    @property
+    def penalty(self) -> Penalty: ...
+    @property
+    def value_floor(self) -> float: ...
+    def is_perfect(self, value: float) -> bool: ...
+    def evaluate(self, point: np.ndarray) -> Evaluation: ...
+    def centred(self, point: np.ndarray) -> np.ndarray: ...
+    def origin(self) -> np.ndarray: ...
+    def origin_value(self) -> float: ...
 
 
 class Problem(NamedTuple):
@@ -104,7 +122,7 @@ class Problem(NamedTuple):
 
     def centred(self, point: np.ndarray) -> np.ndarray:
         """Takes out the shift common to all classes, except where L1 has a say in it."""
-        return np.where(self.penalty.l1 > 0, point, centred(point))
+        return np.where(self.penalty.l1 > 0, point, centred(point)) if point.ndim == 2 else point
 
     def origin(self) -> np.ndarray:
         """The best point that ignores X: each intercept is its class's log frequency."""

@@ -11,7 +11,7 @@ import scipy.linalg
 from jaxlr.model.products import Dense, Matrix, Scaling
 from jaxlr.model.sparse import HostSparse
 from jaxlr.optimize.descent import Goal, Iterate, Start, descend
-from jaxlr.optimize.planning import draw_sample, step_cost
+from jaxlr.optimize.planning import Plan, draw_sample, step_cost
 from jaxlr.optimize.problem import Penalty, Problem
 from jaxlr.storage.memory import HostTable, in_memory
 from jaxlr.storage.table import Table
@@ -47,7 +47,7 @@ def warm_start(problem: Problem) -> Start:
     for iterate in islice(descend(small, Start(problem.origin()), Goal(1e-6)), 40):
         if iterate.gap < noise:
             break
-    return Start(iterate.point, sample=sample)
+    return Start(iterate.point, plan=Plan.of(problem, sample))
 
 
 def _with_columns(problem: Problem, table: HostTable, X: Matrix, scaling: Scaling) -> Table:

@@ -8,9 +8,7 @@ from jaxlr.optimize.problem import Evaluation
 TOLERANCE = 1e-10  # The default for the gap to the optimum, relative to the objective.
 SINGLE_TOLERANCE = 1e-6  # The same in float32.
 POLISHED = 1e-19  # At default settings, steps that cost next to nothing go on to this.
-# One far outlier makes Newton's method creep down its exponential tail, with a tiny gap that hides
-# the true one. So polishing goes on for up to this many steps, even if they gain little.
-LONGEST_STREAK = 25
+LONGEST_STREAK = 25  # The most of those steps.
 SHORTEST = 1e-14  # A line search gives up when its step has shrunk by this factor.
 
 

@@ -20,7 +20,7 @@ from jaxlr.model.hessians import assemble, pack, row_mass, unpack, weighted_gram
 from jaxlr.model.objective import Batch, batch_logits, link_of, sum_over_rows
 from jaxlr.model.params import Array
 from jaxlr.model.softmax_rows import others, pair_products, probabilities
-from jaxlr.optimize.curvature import Diagonal, Exact, Inverse
+from jaxlr.optimize.curvature import Diagonal, Exact, Inverse, with_hessian
 from jaxlr.optimize.newton import hessian_times
 from jaxlr.optimize.planning import cost_of, draw_sample
 from jaxlr.optimize.problem import Problem, centred
@@ -132,12 +132,12 @@ def _proved_on_sample(problem: Problem, point: np.ndarray) -> bool:
     rows = sample or problem.table
     if sample is None and cost_of(Exact, problem) > 2e7:
         return False  # Here a first try would cost as much as the full examination.
-    own_gradient, blocks = rows.total(floored_sums, point, 0.0)
+    own, blocks = rows.total(with_hessian, point)
     hessian = contrast_hessian(blocks, point)
     span = split(hessian, np.resize(problem.penalty.unpenalised, len(hessian)), 1e-8)
     if span.null.size:
         return False
-    slopes = contrasts_of(own_gradient if gradient is None else gradient)
+    slopes = contrasts_of(own.gradient if gradient is None else gradient)
     step = _as_step(-span.range @ (span.range.T @ slopes), point)
     return not rows.total(count_retreats, point, 0.0, step)
 

@@ -1,9 +1,8 @@
 """Runs the default solver under the user's stopping rules, and keeps its history."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice, repeat
+from itertools import repeat
 from typing import NamedTuple
 
 import jax
@@ -11,8 +10,8 @@ import numpy as np
 
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.optimize.curvature import Exact
-from jaxlr.optimize.descent import Goal, Iterate, Start
-from jaxlr.optimize.newton import newton_on_piece
+from jaxlr.optimize.descent import MOST_STEPS, Goal, Iterate, Start, last_of
+from jaxlr.optimize.newton import Limits, newton_on_piece
 from jaxlr.optimize.outcome import History, Outcome, Status, Stopping
 from jaxlr.optimize.planning import cost_of
 from jaxlr.optimize.problem import Problem
@@ -20,7 +19,6 @@ from jaxlr.optimize.reductions import iterates
 from jaxlr.optimize.search import POLISHED, TOLERANCE
 from jaxlr.storage.memory import DenseTable
 
-_MOST_STEPS = 10_000
 _L1_TOLERANCE = 1e-16  # Which coefficients are 0 depends on the gradient's last digits.
 _SMALL = 1.5e6  # Nanoseconds for a Hessian, below which a fit is one compiled call.
 _TINY = 5e5  # The same for a warm start, which could reuse its curvature.
@@ -42,20 +40,17 @@ def goal_for(problem: Problem, tol: float | None) -> Goal:
 
 
 def in_one_call(problem: Problem, start: np.ndarray, goal: Goal, small: float) -> Outcome | None:
-    """A small, smooth problem by the compiled loop. None if it is another kind, or proves hard."""
+    """A small problem by the compiled loop. None if it is another kind, or proves hard."""
     table = problem.table
     if not (isinstance(table, DenseTable) and len(table.pieces) == 1 and problem.is_plain):
         return None
-    if problem.penalty.l1.any() or goal.tol == 0 or cost_of(Exact, problem) > small:
+    lasso = bool(problem.penalty.l1.any())
+    if (lasso and start.ndim == 2) or goal.tol == 0 or cost_of(Exact, problem) > small:
         return None
-    block = min(240, table.geometry.block) if table.n_rows < 2000 else table.geometry.block
-    limits = (
-        goal.tol,
-        POLISHED if goal.polish else goal.tol * (1e-3 if goal.leap else 1),
-        problem.value_floor,
-    )
+    polished = POLISHED if goal.polish else goal.tol * (1e-3 if goal.leap else 1)
+    limits, rows = Limits(goal.tol, polished, problem.value_floor), table.pieces[0]
     results = newton_on_piece(
-        table.pieces[0], table.scaling, block, start, problem.penalty, *limits
+        rows, table.scaling, table.geometry.block, start, problem.penalty, limits, lasso
     )
     point, losses, steps, converged = map(np.asarray, results)
     if not converged:
@@ -90,7 +85,7 @@ def _without_end(points: Iterator[Iterate]) -> Iterator[Iterate]:
 
 
 def _follow(points: Iterator[Iterate], stopping: Stopping, watch: Watch) -> Outcome:
-    most_steps = _MOST_STEPS if stopping.epochs is None else stopping.epochs
+    most_steps = MOST_STEPS if stopping.epochs is None else stopping.epochs
     plateau = -1 if stopping.min_improvement is None else stopping.min_improvement
     losses: list[float] = []
     disagreements, validations, trail = [], [], []
@@ -127,14 +122,13 @@ def _follow(points: Iterator[Iterate], stopping: Stopping, watch: Watch) -> Outc
     return Outcome(unpack(current.point), float(current.at.value), status, step, history)
 
 
-def optimum(problem: Problem, start: Start | None, goal: Goal) -> tuple[Start, float]:
-    """The optimum as the start for a similar problem, and its value. No history is kept."""
+def optimum(problem: Problem, start: Start | None, goal: Goal) -> Start:
+    """The optimum, as the start for a similar problem. No history is kept."""
     outcome = in_one_call(problem, start.point if start else problem.origin(), goal, _TINY)
     if outcome is not None:
-        return Start(pack(outcome.params)), outcome.loss
-    with np.errstate(all="ignore"):
-        (last,) = deque(islice(iterates(problem, start, goal), _MOST_STEPS), maxlen=1)
-    return Start(last.point, last.curvature), last.at.value
+        return Start(pack(outcome.params))
+    last = last_of(iterates(problem, start, goal))
+    return Start(last.point, last.curvature)
 
 
 def gap_at(problem: Problem, point: np.ndarray, tol: float) -> float:

@@ -12,10 +12,12 @@ from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch, data_loss, link_of, objective
 from jaxlr.model.params import Array, Params, class_shape
 from jaxlr.model.products import Scaling, einsum
-from jaxlr.optimize.newton import MOST_FACTORED, newton, solve_factored, solve_hessian
+from jaxlr.optimize.newton import MOST_FACTORED, Limits, newton, solve_factored, solve_hessian
+from jaxlr.optimize.outliers import centre_and_reach
 from jaxlr.optimize.problem import Penalty, centred, loss_and_gradient
 from jaxlr.optimize.search import POLISHED, SINGLE_TOLERANCE, TOLERANCE
 from jaxlr.optimize.separation import count_retreats, floored_sums, probability_floor
+from jaxlr.storage.table import GLIMPSE_ROWS
 
 
 class SolveInfo(NamedTuple):
@@ -67,10 +69,9 @@ def _on(batch: Batch) -> Callable[..., Any]:
 @jax.custom_batching.custom_vmap
 def _standard_units(X: Array, weight: Array) -> Scaling:
     """Centred and scaled columns keep the Hessian accurate on timestamps and the like."""
-    share = weight / weight.sum()
-    anchor = X[jnp.argmax(share)]  # Makes a constant column exactly 0.
-    centre = anchor + einsum("n,nd->d", share, X - anchor)
-    reach = jnp.where(share[:, None] > 0, abs(X - centre), 0).max(0)
+    seen, count = jnp.cumsum(weight > 0), min(len(X), GLIMPSE_ROWS)
+    ranks = (jnp.arange(count) + 0.5) / count * seen[-1]
+    centre, reach = centre_and_reach(X[jnp.searchsorted(seen, ranks)])
     return Scaling(centre, 1 / jnp.where(reach > 0, reach, 1))
 
 
@@ -113,7 +114,7 @@ def _optimum(start: Array, batch: Batch, penalty: Penalty, tol: Array, polished:
     all_present = (einsum("kn,n->k", link_of(z).targets(z, batch.y.T), batch.weight) > 0).all()
     may_separate = (penalty.l2[:-1] == 0).any()
     floor = jnp.where(may_separate | ~all_present, batch.weight.mean(), 0)
-    run = newton(_on(batch), start, penalty, tol, polished, floor)
+    run = newton(_on(batch), start, penalty, Limits(tol, polished, floor))
     point, step = run.search.point, run.search.direction
 
     def is_finite() -> Array:

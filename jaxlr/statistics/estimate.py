@@ -12,7 +12,7 @@ from jaxlr.fitting.formulation import Formulation, formulate
 from jaxlr.fitting.options import Options
 from jaxlr.fitting.result import Fit
 from jaxlr.model.hessians import pack
-from jaxlr.optimize.curvature import hessian_blocks
+from jaxlr.optimize.curvature import with_hessian
 from jaxlr.optimize.firth import with_firth
 from jaxlr.optimize.problem import Problem
 from jaxlr.optimize.separation import Diagnosis, contrast_hessian, contrasts_of, diagnose
@@ -77,11 +77,11 @@ class Estimate(NamedTuple):
 def estimate_of(fit: Fit, formulation: Formulation) -> Estimate:
     """Checks that the fit is the optimum on these rows, and inverts the Hessian there."""
     problem, point = formulation.problem(0.0, 0.0), formulation.units.from_user(fit.params)
+    at, blocks = problem.table.total(with_hessian, point)
+    at = problem.penalty.added_to(at, point)
     if fit.settings.firth:
         penalised, columns = with_firth(problem, formulation.units.scaling.scale)
         at, diagnosis = penalised.evaluate(point), Diagnosis(columns if columns.null.size else None)
-    else:
-        at = problem.evaluate(point)
     trained, rounding = fit.loss * formulation.divisor, float(np.finfo(fit.params.coef.dtype).eps)
     if not abs(at.value - trained) <= 0.5 * rounding**0.5 * (abs(trained) + problem.lightest):
         found = f"their loss is {at.value / formulation.divisor:.10g}, not {fit.loss:.10g}"
@@ -89,7 +89,7 @@ def estimate_of(fit: Fit, formulation: Formulation) -> Estimate:
     if not fit.settings.firth:
         diagnosis = diagnose(problem, point, at.value, True) if fit.notes else Diagnosis()
 
-    hessian = contrast_hessian(problem.table.total(hessian_blocks, point), point)
+    hessian = contrast_hessian(blocks, point)
     if diagnosis.complete:
         return Estimate(problem, point, diagnosis, np.zeros_like(hessian))
     if diagnosis.limit is not None:

@@ -16,7 +16,7 @@ from jaxlr.storage.pieces import Geometry, Piece, bucket, geometry_for, piece_to
 from jaxlr.storage.table import RowSum, Work, glimpse_rows, spread, times_weight, work_of
 from jaxlr.storage.threads import N_THREADS, in_threads, total_in_threads
 
-_THREAD_NANOSECONDS = 300_000  # Less work than this does not repay waking a thread.
+_THREAD_NANOSECONDS = 150_000  # Less work than this does not repay waking a thread.
 
 
 @dataclass(frozen=True)

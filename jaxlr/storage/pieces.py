@@ -1,7 +1,8 @@
 """Dense rows in pieces of one fixed shape, and the compiled loop that sums over a piece.
 
-The shape depends on the columns alone, so a new number of rows compiles nothing. On CPU a piece is
-a view of the caller's memory, and the loop reads it once, in blocks that stay in cache.
+Small tables aside, the shape depends on the columns alone, so a new number of rows compiles
+nothing. On CPU a piece is a view of the caller's memory, and the loop reads it once, in blocks that
+stay in cache.
 """
 
 import math
@@ -20,6 +21,7 @@ from jaxlr.model.products import Dense, Scaling
 from jaxlr.storage.table import RowSum
 from jaxlr.storage.threads import ON_ONE_CORE
 
+_FEW_ROWS = 2000  # A table with fewer gets small blocks: it would pay for a large one's padding.
 _ALIGNMENT = 64  # JAX shares a NumPy array's memory only at an address that is a multiple of this.
 
 
@@ -35,9 +37,11 @@ def geometry_for(n_rows: int, width: int, n_classes: int) -> Geometry:
     if jax.default_backend() == "cpu":
         # With fewer rows, adding up each block's Gram matrix would cost more than making it.
         fewest = 128 if width <= MOST_HESSIAN_ROWS // 2 else 16
-        block = _power_of_two(np.clip(2**17 // (3 * width + 8 * n_classes), fewest, 4096))
+        most = 256 if n_rows < _FEW_ROWS else 4096
+        block = _power_of_two(min(most, max(fewest, 2**17 // (3 * width + 16 * n_classes))))
         block = block // 16 * 15  # At a power of two, the classes' rows collide in the cache.
-        return Geometry(block, block * max(1, min(2**17, 2**20 // max(1, width)) // block))
+        room = min(_FEW_ROWS + block if n_rows < _FEW_ROWS else 2**17, 2**20 // max(1, width))
+        return Geometry(block, block * max(1, room // block))
     largest = _power_of_two(max(256, 2**27 // (width + 4 * n_classes)))
     block = min(largest, bucket(n_rows))
     return Geometry(block, block)
@@ -115,7 +119,8 @@ def _block(piece: Piece, scaling: Scaling | None, start: Array, size: int) -> Ba
 
     X, y, weight, offset = jax.tree.map(take, piece.rows, is_leaf=_is_window)
     row = first + jnp.arange(size)
-    weight = jnp.where((row >= start) & (row < piece.count), 1.0 if weight is None else weight, 0)
+    inside = (row >= start) & (row < piece.count)
+    weight = jnp.where(inside, 1.0 if weight is None else weight.T, 0).T
     if scaling is None:
         return Batch(X, y, weight, offset)
     return Batch(X.scaled(scaling), y, weight.astype(scaling.scale.dtype), offset)

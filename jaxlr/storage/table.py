@@ -47,7 +47,10 @@ class Table(Protocol):
         """The same rows with the original X in other units."""
 
     def reweighted(self, factor: np.ndarray) -> "Table":
-        """The same rows with each weight times a factor; there is one for each of `labels`."""
+        """The same rows with each weight times a factor; there is one for each of `labels`.
+
+        Dense rows also take a row of factors each, and then have as many columns of weights.
+        """
 
     def labels(self) -> np.ndarray:
         """y for this process's rows."""
@@ -89,6 +92,6 @@ def numeric_part(X: Matrix) -> Any:
 
 
 def times_weight(batch: Batch, factor: np.ndarray) -> Batch:
-    """The batch with each weight times a factor."""
+    """The batch with each weight times a factor, or times each of a row of factors."""
     weight = np.asarray(factor, np.float64)
-    return batch._replace(weight=weight if batch.weight is None else batch.weight * weight)
+    return batch._replace(weight=weight if batch.weight is None else (batch.weight * weight.T).T)

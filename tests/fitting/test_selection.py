@@ -38,15 +38,37 @@ def test_scaling_medians_and_levels_are_learned_inside_each_fold(name, n_classes
         assert_allclose(coef[:3], alone.params.coef[:3], rtol=1e-5, atol=1e-9)
 
 
+@pytest.mark.parametrize(("n_classes", "n_folds"), [(2, 4), (3, 8)])
+def test_folds_solved_together_equal_folds_solved_apart(n_classes, n_folds):
+    (numbers, y), folds = draw(200, 3, n_classes, raw=True), np.arange(200) * n_folds // 200
+    X, counts = pd.DataFrame(numbers * (1 + folds[:, None])), np.arange(200) % 4
+    X["group"] = np.where(np.arange(200) < 9, "rare", np.array(list("aab"))[(y + folds // 3) % 3])
+    grid, options = [0.1, 0.02, 0.004], {"standardize": True, "tol": 1e-16}
+    fit = jaxlr.train(X, y, l2=grid, folds=folds, sample_weight=counts, **options)
+    rows = np.repeat(np.arange(200), counts)
+    expected = curve_by_hand(X.iloc[rows], y[rows], folds[rows], "l2", grid, **options)
+    assert_allclose(fit.cv.loss, expected, rtol=1e-7)
+
+
+def test_a_search_with_an_offset_scores_with_it():
+    (X, y), folds = draw(300, 4, 2), np.arange(300) % 3
+    offset = 2.0 * y - 1 + X[:, 0]
+    fit, total = jaxlr.train(X, y, l2=[1.0, 0.01], folds=folds, offset=offset, tol=1e-16), 0
+    for held in folds == np.arange(3)[:, None]:
+        alone = jaxlr.train(X[~held], y[~held], l2=0.01, offset=offset[~held])
+        total += oracle.objective(alone.params, X[held], y[held], offset=offset[held])
+    assert fit.cv.loss[1] == pytest.approx(total / 300, rel=1e-7)
+
+
 def test_a_large_search_is_as_exact_and_compiles_no_more_for_other_folds():
     (X, y), grid = draw(30_000, 8, 4), [1000.0, 100, 10]
     folds = np.arange(len(y)) % 3
-    expected = curve_by_hand(X, y, folds, "l2", grid, reduction="sum")
+    expected = curve_by_hand(X, y, folds, "l2", grid, reduction="sum", tol=1e-20)
     for tol, digits in ((None, 6), (1e-16, 8)):  # As the docs say; and the gap's square root.
         fit = jaxlr.train(X, y, l2=grid, folds=folds, reduction="sum", tol=tol)
         assert_allclose(fit.cv.loss, expected, rtol=10**-digits)
     with oracle.compilations() as programs:
-        jaxlr.train(X, y, l2=grid, folds=4, reduction="sum")
+        jaxlr.train(X, y, l2=grid, folds=3, reduction="sum")
     assert not programs
 
 

@@ -73,7 +73,8 @@ def test_the_property_fails_on_each_planted_bug(name, witness, monkeypatch):
 
 
 def plain_residual(z, y):
-    return softmax_rows.probabilities(z) - softmax_rows.targets(z, y)
+    residual = softmax_rows.probabilities(z) - softmax_rows.targets(z, y)
+    return softmax_rows.cross_entropy(z, y), residual
 
 
 def log_softmax_entropy(z, y):
@@ -87,7 +88,7 @@ def kinked_entropy(z, y):
 @pytest.mark.parametrize(
     ("module", "name", "usual_form", "sweep"),
     [
-        (softmax_rows, "residual", plain_residual, "separable"),
+        (softmax_rows, "loss_and_residual", plain_residual, "separable"),
         (softmax_rows, "cross_entropy", log_softmax_entropy, "separable"),
         (sigmoid_rows, "cross_entropy", kinked_entropy, "zero weights"),
     ],

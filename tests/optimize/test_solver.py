@@ -1,5 +1,6 @@
 """The default solver reaches the true optimum on raw data, by every route."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -79,14 +80,56 @@ def test_rare_columns_that_a_sample_misses():
     assert_optimal(X, y, 1e-2)
 
 
-@pytest.mark.parametrize("n", [500, 30_000])
-@pytest.mark.parametrize("sentinel", [1e5, 1e9, 1e13])
-def test_one_huge_value_on_the_right_side_changes_nothing(n, sentinel):
-    X, y = draw(n, 8, 4)
+def with_sentinel(shape, sentinel):
+    """Rows of which the first has one huge value, on its label's side; and the others' optimum."""
+    X, y = draw(*shape)
     clean = jaxlr.train(X[1:], y[1:], l2=1, reduction="sum")
-    X[0, 0], y[0] = sentinel, clean.params.coef[0].argmax()
+    slopes = np.append(0, clean.params.coef[0])[-shape[2] :]
+    X[0, 0], y[0] = sentinel, slopes.argmax()
+    return X, y, clean.loss
+
+
+@pytest.mark.parametrize("shape", [(500, 8, 4), (30_000, 8, 4), (300_000, 8, 4), (600, 600, 9)])
+@pytest.mark.parametrize("sentinel", [1e5, 1e9, 1e13])
+def test_one_huge_value_on_the_right_side_changes_nothing(shape, sentinel):
+    X, y, best = with_sentinel(shape, sentinel)
     fit = jaxlr.train(X, y, l2=1, reduction="sum")
-    assert fit.converged and fit.loss == pytest.approx(clean.loss, rel=1e-9)
+    assert fit.converged and fit.loss == pytest.approx(best, rel=1e-9)
+
+
+@pytest.mark.parametrize("n", [500, 30_000])
+def test_two_classes_survive_the_largest_float32(n):
+    X, y, best = with_sentinel((n, 8, 2), 3.4e38)
+    fit = jaxlr.train(X, y, l2=1, reduction="sum")
+    assert fit.converged and fit.loss == pytest.approx(best, rel=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlr.ConvergenceWarning")
+@pytest.mark.parametrize("sentinel", [1e20, 1e30, 3.4e38])
+def test_past_the_reach_of_softmax_a_fit_is_right_or_says_why_not(sentinel):
+    X, y, best = with_sentinel((500, 8, 4), sentinel)
+    fit = jaxlr.train(X, y, l2=1, reduction="sum")
+    if fit.converged:
+        assert fit.loss == pytest.approx(best, rel=1e-9)
+    else:
+        assert fit.status == "stalled" and "sentinel values" in fit.notes[0]
+
+
+@pytest.mark.parametrize("sentinel", [1e9, 1e13])
+def test_solve_sees_past_a_huge_value_too(sentinel):
+    X, y, best = with_sentinel((500, 8, 4), sentinel)
+    with jax.enable_x64(True):
+        _, info = jaxlr.solve(X, y, 4, l2=1.0, reduction="sum")
+    assert info.converged and float(info.loss) == pytest.approx(best, rel=1e-9)
+
+
+@pytest.mark.parametrize("n", [500, 30_000])
+def test_one_huge_value_on_the_wrong_side_pins_its_slope_at_zero(n):
+    X, y, _ = with_sentinel((n, 8, 2), 1e13)
+    y[0] = 1 - y[0]
+    fit = jaxlr.train(X, y, l2=1, reduction="sum")
+    assert fit.converged
+    assert fit.loss == pytest.approx(oracle.optimum(X[1:, 1:], y[1:], 1), rel=1e-9)
 
 
 def test_powers_of_the_year():
