@@ -72,7 +72,10 @@ class _Guide(NamedTuple):
         if problem.is_perfect(at.value):
             return aim(point, at, point)  # Doubling the logits now at least squares the loss.
         l1 = problem.penalty.l1 if problem.penalty.l1.any() else None
-        return aim(point, at, self.compass(point, at.gradient, self.secants), l1)
+        search = aim(point, at, self.compass(point, at.gradient, self.secants), l1)
+        # A model that promises more than the whole objective has too little curvature.
+        most = (abs(at.value) + problem.value_floor) / max(_TINY, search.gap)
+        return search._replace(length=min(search.length, most))
 
     @property
     def is_old(self) -> bool:

@@ -149,7 +149,10 @@ def newton(
         steps, size = run.steps + accepted, search.at.value + floor
         gap = search.gap + jnp.where(creeps(diagonal, run.diagonal), jnp.inf, 0)
         streak = jnp.where(gap < tol * size, run.streak + 1, 0)
-        done = ~(gap >= polished * size) | (streak == LONGEST_STREAK)
+        # Newton's method converges quadratically, so its last step needs no pass to check it.
+        earlier = jnp.where(run.trials > 0, old.gap, gap)
+        after = gap * jnp.where(streak > 0, jnp.minimum(1, gap / earlier), 1) ** 2
+        done = ~(after >= polished * size) | (streak == LONGEST_STREAK)
         losses = jnp.where(jnp.arange(MOST_TRIALS) == steps, search.at.value, run.losses)
         return Run(search, steps, run.trials + 1, streak, done, diagonal, losses)
 
@@ -169,10 +172,11 @@ def newton_on_piece(
     limits: Limits,
     lasso: bool,
 ) -> tuple[Array, ...]:
-    """A whole small fit in one call. Gives the point, the losses, the steps, and the verdict."""
+    """A whole small fit in one call. Gives the point, its loss, the history, steps and verdict."""
 
     def total(function: RowSum, *args: Any) -> Any:
         return block_by_block(function, args, piece, scaling, block)
 
     run = newton(total, start, penalty, limits, lasso)
-    return run.search.point, run.losses, run.steps, run.streak > 0
+    last = run.search.at.value - run.search.gap
+    return run.search.trial, last, run.losses, run.steps + 1, run.streak > 0

@@ -52,10 +52,10 @@ def in_one_call(problem: Problem, start: np.ndarray, goal: Goal, small: float) -
     results = newton_on_piece(
         rows, table.scaling, table.geometry.block, start, problem.penalty, limits, lasso
     )
-    point, losses, steps, converged = map(np.asarray, results)
+    point, loss, losses, steps, converged = map(np.asarray, results)
     if not converged:
         return None
-    return Outcome(unpack(point), losses[steps], "converged", int(steps), History(losses[:steps]))
+    return Outcome(unpack(point), float(loss), "converged", int(steps), History(losses[:steps]))
 
 
 def minimize(

@@ -128,7 +128,8 @@ def _optimum(start: Array, batch: Batch, penalty: Penalty, tol: Array, polished:
     finite = (
         all_present & (penalty.l2 >= 0).all() & jax.lax.cond(may_separate, is_finite, lambda: True)
     )
-    return point, (run.streak > 0) & finite, run.steps
+    converged = run.streak > 0
+    return jnp.where(converged, run.search.trial, point), converged & finite, run.steps + converged
 
 
 @jax.custom_jvp
