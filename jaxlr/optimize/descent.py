@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple, cast
 
@@ -57,6 +57,11 @@ class Iterate(NamedTuple):
     converged: bool
     curvature: Curvature | None
     evaluated: np.ndarray | None = None  # Where `at` was taken, which a leap leaves behind.
+    lift: Callable[[np.ndarray], np.ndarray] | None = None  # Out of a reduced problem.
+
+    def lifted(self) -> np.ndarray:
+        """The point in the coordinates of the problem that was asked about."""
+        return self.lift(self.point) if self.lift else self.point
 
 
 class _Guide(NamedTuple):
@@ -121,8 +126,9 @@ def _begin(problem: Objective, start: Start) -> Iterator[Iterate]:
 
 def descend(problem: Objective, start: Start, goal: Goal) -> Iterator[Iterate]:
     """Yields the start and then each step, until the goal is reached or no step helps."""
-    *abandoned, (point, at, _, _, curvature, _) = _begin(problem, start)
+    *abandoned, first = _begin(problem, start)
     yield from abandoned
+    point, at, curvature = first.point, first.at, first.curvature
     plan, floor = start.plan or Plan.of(cast(Problem, problem), None), problem.value_floor
     if curvature is None:
         guide = _guide_at(problem, point, plan, plan.best())

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import daxpy
+from scipy.linalg.blas import daxpy, dger
 
 from jaxlr.model.params import Array
 from jaxlr.optimize.curvature import Curvature, Exact, Inverse, balanced, cholesky, cholesky_solve
@@ -90,11 +90,11 @@ def _proximal_newton(hessian: np.ndarray, penalty: Penalty) -> Compass:
     scale = np.where(free, scale, 1)
 
     def direction(point: np.ndarray, gradient: np.ndarray, secants: Sequence[Secant]) -> np.ndarray:
-        matrix = start
-        for step, change, bend in secants:
+        matrix = start.copy()
+        for step, change, bend in secants:  # BFGS, in place.
             image, change = matrix @ (step / scale), change * scale
-            matrix = matrix + np.outer(change, change / bend)
-            matrix -= np.outer(image, image / (image @ (step / scale)))
+            dger(1 / bend, change, change, a=matrix.T, overwrite_a=True)
+            dger(-1 / (image @ (step / scale)), image, image, a=matrix.T, overwrite_a=True)
         x = point.ravel() / scale
         step = _lasso_step(matrix, x, gradient.ravel() * scale, l1 * scale, free)
         return np.where(x + step == 0, -point.ravel(), step * scale).reshape(point.shape)

@@ -70,10 +70,10 @@ def _in_row_space(
             return
 
     assert table.scaling is not None
-    X = table.batch.X.scaled(table.scaling)
-    assert isinstance(X, Dense)
     roots = np.sqrt(np.where(l2 > 0, l2, 1)[:-1])  # In these units the penalty is the same for all.
-    rows = X.values / roots
+    X = table.batch.X.scaled(table.scaling._replace(scale=table.scaling.scale / roots))
+    assert isinstance(X, Dense)
+    rows = X.values
     basis = (_by_cholesky(rows) if l2.any() else None) or _by_householder(rows)
     sizes = abs(basis.rows).max(0)
     sizes, real = np.where(sizes > 0, sizes, 1), sizes > 0
@@ -82,9 +82,13 @@ def _in_row_space(
     reduced = _with_columns(problem, table, Dense(basis.rows), Scaling(np.zeros(n), 1 / sizes))
     coordinates = start.point[..., :-1] * roots @ basis.spanning.T @ basis.mixing.T * sizes * real
     first = np.append(coordinates, start.point[..., -1:], -1)
+
+    def lift(point: np.ndarray) -> np.ndarray:
+        coef = point[..., :-1] / sizes @ basis.mixing @ basis.spanning / roots
+        return np.append(coef, point[..., -1:], -1)
+
     for iterate in descend(problem._replace(table=reduced, penalty=penalty), Start(first), goal):
-        coef = iterate.point[..., :-1] / sizes @ basis.mixing @ basis.spanning / roots
-        yield iterate._replace(point=np.append(coef, iterate.point[..., -1:], -1), curvature=None)
+        yield iterate._replace(curvature=None, lift=lift)
 
 
 class _Basis(NamedTuple):

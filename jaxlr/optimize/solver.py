@@ -94,11 +94,12 @@ def _follow(points: Iterator[Iterate], stopping: Stopping, watch: Watch) -> Outc
     for step, current in enumerate(points):
         losses.append(float(current.at.value))
         disagreements.append(current.at.disagreement)
-        trail += [current.point] * watch.record_params
+        if watch.record_params:
+            trail.append(current.lifted())
         if watch.report:
             watch.report(step, losses[-1])
         if watch.validate and step:
-            validations.append(watch.validate(current.point))
+            validations.append(watch.validate(current.lifted()))
             if validations[-1] < best_validation:
                 best_validation, best_step, best = validations[-1], step, current
         if current.converged:
@@ -119,7 +120,7 @@ def _follow(points: Iterator[Iterate], stopping: Stopping, watch: Watch) -> Outc
         params=jax.tree.map(lambda *stack: np.stack(stack), *map(unpack, trail)) if trail else None,
     )
     status = status or ("converged" if current.converged else "stalled")
-    return Outcome(unpack(current.point), float(current.at.value), status, step, history)
+    return Outcome(unpack(current.lifted()), float(current.at.value), status, step, history)
 
 
 def optimum(problem: Problem, start: Start | None, goal: Goal) -> Start:
@@ -128,7 +129,7 @@ def optimum(problem: Problem, start: Start | None, goal: Goal) -> Start:
     if outcome is not None:
         return Start(pack(outcome.params))
     last = last_of(iterates(problem, start, goal))
-    return Start(last.point, last.curvature)
+    return Start(last.lifted(), last.curvature)
 
 
 def gap_at(problem: Problem, point: np.ndarray, tol: float) -> float:
