@@ -83,15 +83,14 @@ def chunk_rows(raw: Raw) -> int:
 
 def survey(raw: Raw, options: Options, rows: int | None) -> Table:
     """Looks at every row to settle the columns. With `rows` None, the one chunk stays in memory."""
-    selection, profiles = select(raw, options), dict[str, Profile]()
-    for last in read_records(raw, selection, options, rows):
-        # A column of numbers in this chunk matters only if another chunk may hold words.
-        for name in last.frame.columns if rows else last.texts:
-            if name not in selection.verbatim:
-                profile = take_profile(last, name, raw.decimal, options)
-                profiles[name] = profiles[name].merged(profile) if name in profiles else profile
+    selection = select(raw, options)
+    profiles, last = _profiles(raw, selection, options, rows)
     rules, problems, notes = _verdicts(raw, selection, profiles, last, options)
     levels = {name for name, rule in rules.items() if rule.kind == "level"} - selection.categorical
+    # In a stretch with no words, the parser has made one number of the levels 1.1 and 1.10.
+    if mixed := frozenset(name for name in levels if profiles[name].numbers):
+        selection = selection._replace(mixed=mixed)
+        last = last if rows else next(read_records(raw, selection, options, None))
     # A chunk holds only some of the levels, so as a Categorical it would declare a wrong order.
     texts = [name for name in levels if rows or not _trusted(name, profiles[name])]
 
@@ -103,6 +102,20 @@ def survey(raw: Raw, options: Options, rows: int | None) -> Table:
             yield _typed(frame, texts, selection.categorical)
 
     return Table(chunks, problems, notes)
+
+
+def _profiles(
+    raw: Raw, selection: Selection, options: Options, rows: int | None
+) -> tuple[dict[str, Profile], Records]:
+    """One pass. It also gives the last chunk."""
+    profiles: dict[str, Profile] = {}
+    for last in read_records(raw, selection, options, rows):
+        # A column of numbers in this chunk matters only if another chunk may hold words.
+        for name in last.frame.columns if rows else last.texts:
+            if name not in selection.verbatim:
+                profile = take_profile(last, name, raw.decimal, options)
+                profiles[name] = profiles[name].merged(profile) if name in profiles else profile
+    return profiles, last
 
 
 def follow(raw: Raw, rules: Mapping[str, Rule], options: Options) -> Iterator[pd.DataFrame]:

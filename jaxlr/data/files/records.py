@@ -27,6 +27,7 @@ class Selection(NamedTuple):
     wanted: list[int]
     categorical: set[str]
     verbatim: set[str]
+    mixed: frozenset[str] = frozenset()  # Levels of which some look like numbers.
 
     def without(self, names: Collection[str]) -> "Selection":
         """The selection less these columns."""
@@ -91,11 +92,12 @@ def read_records(
     raw: Raw, selection: Selection, options: Options, rows: int | None
 ) -> Iterator[Records]:
     """One pass over the file. A chunk is held back until it is known not to end in totals."""
-    spelled = selection.categorical | selection.verbatim
+    spelled = selection.categorical | selection.verbatim | selection.mixed
     as_text = [j for j, name in enumerate(selection.names) if name in spelled]
-    held, sums = None, Counter[str]()
+    held, sums, end = None, Counter[str](), 0
     for frame in raw.chunks(rows, as_text):
         if raw.markers is not None:
+            end = frame.index[-1] if len(frame) else end
             frame = _data_rows(frame, raw, options.skip_lines, len(frame) == rows)
             _require_blank(frame, [*raw.padding, *range(len(raw.names), frame.shape[1])])
         if not len(frame):
@@ -108,6 +110,9 @@ def read_records(
                 sums[str(name)] += column.sum()
     if held is None:
         raise refusal("no rows", "the table has no rows below its header", "check the export")
+    if (line := max(options.skip_lines, default=0)) > end:
+        fault = f"line {line} is to be skipped, but the table ends in line {end}"
+        raise refusal("skip", fault, "name only lines that it has")
     if raw.markers is not None:
         _refuse_totals(held, sums, selection.categorical)
     yield held

@@ -232,6 +232,24 @@ def test_a_late_chunk_is_read_by_what_the_whole_file_shows(tmp_path):
         read_chunks(path, rows=4)
 
 
+@pytest.mark.parametrize("words", [0, 30])
+def test_levels_that_look_like_one_number_stay_apart_across_chunks(words, tmp_path):
+    rows = "1.1,0\n" * 4 + "1.10,1\n" * 4 + "beta,0\n" * words
+    (path := tmp_path / "t.csv").write_text("version,y\n" + rows)
+    chunks = read_chunks(path, rows=4, categorical=[] if words else ["version"])
+    assert pd.concat(chunks())["version"].tolist()[:8] == ["1.1"] * 4 + ["1.10"] * 4
+
+
+def test_such_levels_stay_apart_in_a_long_stretch_with_no_words():
+    table = read("version,y\n" + "beta,0\n" * 700_000 + "1.1,0\n1.10,1\n" * 200_000)
+    assert table["version"].value_counts().tolist() == [700_000, 200_000, 200_000]
+
+
+def test_a_line_to_skip_must_exist():
+    with pytest.raises(DataError, match="line 40 is to be skipped, but the table ends in line 3"):
+        read("x,y\n1,a\n2,b\n", skip_lines=[40])
+
+
 def test_parquet_keeps_its_declared_types(tmp_path):
     size = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
     pd.DataFrame({"zip": ["01", "02"], "size": size}).to_parquet(path := tmp_path / "t.parquet")
