@@ -45,7 +45,7 @@ def main() -> None:
     for name in arguments.suites or [name for name in SUITES if name != "gpu"]:
         print(f"\n## {name}\n\n{HEADER}", flush=True)
         for row in SUITES[name](Setting(arguments.data, arguments.only)):
-            rows.append(row)
+            rows.append(row._replace(run=None))  # Lets go of its data.
             print(row, flush=True)
     if arguments.json:
         arguments.json.write_text(json.dumps([row._asdict() for row in rows], indent=1))

@@ -22,6 +22,7 @@ HEADER = (
 )
 TOLERANCES = [10 ** (-k / 2) for k in range(2, 23)]
 LONGEST_SECONDS = 30
+_TURNS = 5
 
 
 class Setting(NamedTuple):
@@ -44,6 +45,7 @@ class Row(NamedTuple):
     first_call: float | None = None
     extra_bytes: float | None = None
     read: float | None = None
+    run: Callable[[], Any] | None = None
 
     def __str__(self) -> str:
         cells = [self.name, duration(self.seconds), self.peer, "", duration(self.first_call)]
@@ -72,11 +74,11 @@ def timed(run: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def median_time(run: Callable[[], Any]) -> float:
-    """Of as many runs as fill half a second, and of at least three unless they are very long."""
+def median_time(run: Callable[[], Any], seconds: float = 0.5, fewest: int = 3) -> float:
+    """Of as many runs as fill the seconds, and of the `fewest` unless they are very long."""
     time.sleep(0.1)  # Lets the last library's threads stop spinning.
     times: list[float] = []
-    while len(times) < 500 and sum(times) < (4 if len(times) < 3 else 0.5):
+    while len(times) < 500 and sum(times) < (4 if len(times) < fewest else seconds):
         times.append(timed(run)[0])
     return statistics.median(times)
 
@@ -101,7 +103,7 @@ def measure(name: str, run: Callable[[], Any], X: Any = None) -> tuple[Row, Any]
     """jaxlr's side of a row, and its result. The first call compiles everything anew."""
     jax.clear_caches()
     first, result = timed(run)
-    row = Row(name, median_time(run), first_call=first, extra_bytes=extra_memory(run))
+    row = Row(name, median_time(run), first_call=first, extra_bytes=extra_memory(run), run=run)
     if X is None:
         return row, result
     values = (X.data if scipy.sparse.issparse(X) else np.asarray(X)).ravel("K")
@@ -143,33 +145,58 @@ def loosest(
     return found
 
 
-def _if_faster(row: Row, name: str, run: Callable[[], Any]) -> Row:
-    best = row.peer_seconds or np.inf
-    if (seconds := min(timed(run)[0] for _ in range(1 + (best < 0.2)))) > 1.3 * best:
-        return row
-    seconds = seconds if seconds > 2 else median_time(run)
-    return row._replace(peer=name, peer_seconds=seconds) if seconds < best else row
+class Peer(NamedTuple):
+    """A peer at one setting, and a first timing of it."""
+
+    name: str
+    run: Callable[[], Any]
+    threads: int
+    seconds: float
+
+
+def _faster(best: Peer | None, name: str, run: Callable[[], Any]) -> Peer | None:
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            seconds = timed(run)[0]
+            if seconds < min(1, 2 * best.seconds if best else 1):
+                seconds = median_time(run, 0.2)
+        if best is None or seconds < best.seconds:
+            best = Peer(name, run, threads, seconds)
+    return best
+
+
+def _in_turns(row: Row, peer: Peer | None) -> Row:
+    """Times both sides again, by turns, so that a slow spell of the machine hits them alike."""
+    assert row.run and peer
+    if peer.seconds > 2:
+        return row._replace(peer=peer.name, peer_seconds=peer.seconds)
+    ours, theirs = [], []
+    for _ in range(_TURNS):
+        ours.append(median_time(row.run, 0.2, fewest=1))
+        with threadpool_limits(peer.threads):
+            theirs.append(median_time(peer.run, 0.2, fewest=1))
+    return row._replace(
+        seconds=statistics.median(ours), peer=peer.name, peer_seconds=statistics.median(theirs)
+    )
 
 
 def against(row: Row, peers: dict[str, Callable[[float], Any]], good: Callable[[Any], bool]) -> Row:
     """Adds the fastest peer: each at its loosest sufficient tolerance, on 1 thread and on 2."""
-    longest = min(LONGEST_SECONDS, 1 + 100 * row.seconds)
+    longest, best = min(LONGEST_SECONDS, 1 + 100 * row.seconds), None
     for name, peer in peers.items():
         # A second thread cannot save a peer that takes twice the best time on one.
         with threadpool_limits(1):
-            tol = loosest(peer, good, min(longest, 0.05 + 2 * (row.peer_seconds or longest)))
+            tol = loosest(peer, good, min(longest, 0.05 + 2 * best.seconds if best else longest))
         if tol:
-            row = versus(row, {name: partial(peer, tol)})
-    return row if row.peer else row._replace(peer=f"none gets there in {duration(longest)}")
+            best = _faster(best, name, partial(peer, tol))
+    if best is None:
+        return row._replace(peer=f"none gets there in {duration(longest)}")
+    return _in_turns(row, best)
 
 
-def versus(row: Row, peers: dict[str, Callable[[], Any]]) -> Row:
-    """Adds the fastest of peers that have no tolerance to choose."""
-    for name, run in peers.items():
-        for threads in (1, 2):
-            with threadpool_limits(threads):
-                row = _if_faster(row, name, run)
-    return row
+def versus(row: Row, name: str, run: Callable[[], Any]) -> Row:
+    """Adds a peer that has no tolerance to choose."""
+    return _in_turns(row, _faster(None, name, run))
 
 
 def draw_chart(rows: list[Row], path: Path) -> None:

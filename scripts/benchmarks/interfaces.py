@@ -80,7 +80,7 @@ def optimizers(setting: Setting) -> Iterator[Row]:
                     title, partial(run, optimizer=optimizer, batch_size=size, gradient="manual"), X
                 )
                 for peer, loop in {"PyTorch": _torch_epochs, "NumPy loop": _numpy_epochs}.items():
-                    yield versus(row, {peer: partial(loop, X, y, size, name == "Adam")})
+                    yield versus(row, peer, partial(loop, X, y, size, name == "Adam"))
     methods = {
         "batches of 32": {"optimizer": jaxlr.sgd(0.01), "batch_size": 32},
         "full batch": {"optimizer": jaxlr.sgd(0.01), "epochs": 50},
@@ -97,7 +97,7 @@ def optimizers(setting: Setting) -> Iterator[Row]:
         X, y = np.asarray(jaxlr.data.standardize(frame, ddof=1)), pd.factorize(species)[0]
         options = {"optimizer": jaxlr.sgd(0.001), "reduction": "sum", "min_improvement": 1e-4}
         row, _ = measure(title, partial(jaxlr.train, X, y, **options))
-        yield versus(row, {"NumPy loop": partial(_numpy_recipe, X, y)})
+        yield versus(row, "NumPy loop", partial(_numpy_recipe, X, y))
 
 
 def predict(setting: Setting) -> Iterator[Row]:
@@ -109,7 +109,7 @@ def predict(setting: Setting) -> Iterator[Row]:
             for size, part in {"1 row": X[:1], "1,000,000 rows": X}.items():
                 if setting.wants(title := f"predict_proba, {size}, {n_classes} classes, {form}"):
                     row, _ = measure(title, partial(jaxlr.predict_proba, fit, part), part)
-                    yield versus(row, {"scikit-learn": partial(model.predict_proba, part)})
+                    yield versus(row, "scikit-learn", partial(model.predict_proba, part))
 
 
 PIPELINE = """

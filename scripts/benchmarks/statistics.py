@@ -74,7 +74,7 @@ def _summary(title: str, X: np.ndarray, y: np.ndarray) -> Row:
     row, _ = measure(title, lambda: str(jaxlr.summary(jaxlr.train(X, y), X, y)), X)
     model = sm.Logit if y.max() == 1 else sm.MNLogit
     return versus(
-        row, {"statsmodels": lambda: str(model(y, sm.add_constant(X)).fit(disp=0).summary())}
+        row, "statsmodels", lambda: str(model(y, sm.add_constant(X)).fit(disp=0).summary())
     )
 
 
