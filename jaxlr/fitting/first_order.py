@@ -25,6 +25,7 @@ from jaxlr.optimize.search import SINGLE_TOLERANCE, TOLERANCE
 from jaxlr.optimize.solver import gap_at
 from jaxlr.storage.devices import DeviceTable
 from jaxlr.storage.memory import HostTable
+from jaxlr.storage.pieces import shareable
 from jaxlr.storage.table import Table, times_weight
 from jaxlr.storage.threads import to_host
 
@@ -67,7 +68,7 @@ def _on_device(batch: Batch, scaling: Scaling, dtype: type, batch_size: int | No
         X = X.scaled(scaling)
     if isinstance(X, HostSparse):
         X = X.traceable(batch_size)
-    X = X.entrywise(lambda values: values if values.dtype == dtype else values.astype(dtype))
+    X = X.entrywise(lambda v: shareable(v, dtype) if isinstance(v, np.ndarray) else v.astype(dtype))
     rest = jax.tree.map(lambda v: v.astype(dtype) if v.dtype.kind == "f" else v, batch[1:])
     return jax.device_put(Batch(X, *rest))
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.special import expit
 
 from jaxlr.data.arrays import is_sparse, per_row, place, surely_finite
 from jaxlr.data.encoding import Unseen, layout_of, level_codes
@@ -40,13 +39,18 @@ def predict_proba(fit: Fit, X: Any, *, offset: Any = None, unseen: Unseen = "err
     return to_probabilities(z, fit.params.coef.dtype)
 
 
+def _sigmoid(z: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-z))
+
+
 def to_probabilities(z: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """(n, K) probabilities from logits."""
     P = np.empty((len(z), 2 if z.ndim == 1 else z.shape[1]), dtype)
     for start in range(0, len(z), _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
         if z.ndim == 1:
-            P[rows, 0], P[rows, 1] = expit(-z[rows]), expit(z[rows])
+            P[rows, 0], P[rows, 1] = _sigmoid(-z[rows]), _sigmoid(z[rows])
         else:
             odds = np.ascontiguousarray(z[rows].T)  # NumPy reduces a short last axis slowly.
             odds = np.exp(odds - odds.max(0))
@@ -59,7 +63,7 @@ def choose_classes(z: np.ndarray, threshold: float = 0.5) -> np.ndarray:
     if not 0 <= threshold <= 1:
         raise ValueError(f"threshold is {threshold}, but must lie between 0 and 1")
     if z.ndim == 1:
-        return np.where(np.isnan(z), -1, expit(z) >= threshold)
+        return np.where(np.isnan(z), -1, _sigmoid(z) >= threshold)
     if threshold != 0.5:
         raise ValueError(f"a threshold needs two classes, but the model has {z.shape[1]}")
     return np.where(np.isnan(z[:, 0]), -1, z.argmax(1))

@@ -17,6 +17,11 @@ einsum = partial(jnp.einsum, precision="highest")
 _MOST_GRAM_ELEMENTS = 2**26  # Caps the temporary array behind a stack of Gram matrices.
 
 
+def _as_laid_out(class_major: Array) -> Array:
+    """Stops XLA folding a transposition into a product, which on CPU makes it twice as slow."""
+    return jax.lax.optimization_barrier(class_major) if class_major.ndim > 1 else class_major
+
+
 class Scaling(NamedTuple):
     """A change of units (x − centre) · scale for each numeric column. `fill` stands in for NaN."""
 
@@ -63,11 +68,10 @@ class Dense:
         return self.values.shape
 
     def times(self, coef: Array) -> Array:
-        return einsum("...d,nd->...n", coef.T, self.values)
+        return einsum("...d,nd->...n", _as_laid_out(coef.T), self.values)
 
     def transposed_times(self, rows: Array) -> Array:
-        # On CPU, R · X is several times faster than Xᵀ · Rᵀ.
-        return einsum("...n,nd->...d", rows, self.values).T
+        return _as_laid_out(einsum("...n,nd->...d", rows, self.values)).T
 
     def grams(self, weights: Array) -> Array:
         X, (n, d) = self.values, self.shape

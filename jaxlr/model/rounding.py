@@ -81,14 +81,13 @@ def leading_bound(params: Params, batch: Batch) -> Array:
     return info.eps * (n + 10) * summed + 2 * info.tiny
 
 
-def disagreement(first: Params, second: Params, params: Params, batch: Batch, l2: Array) -> Array:
-    """The largest |first − second| over the rounding bound. Above 1, or NaN, one of them is wrong.
+def disagreement(gap: Array, leading: Array, params: Params, batch: Batch, l2: Array) -> Array:
+    """The largest packed gap between two gradients over the bound. Above 1, or NaN, one is wrong.
 
-    The bound's leading term costs one product and nearly always shows the ratio to be at most 1.
-    That overestimate is then the result. A result above 1 is always against the whole bound.
+    The `leading_bound` nearly always shows the ratio to be at most 1, and that overestimate is then
+    the result. A result above 1 is always against the whole bound.
     """
-    gap = abs(pack(first) - pack(second))
-    estimate = (gap / leading_bound(params, batch)).max().astype(gap.dtype)
+    estimate = (gap / leading).max().astype(gap.dtype)
 
     def exact() -> Array:
         bound = pack(rounding_bound(params, batch, l2, dtype=gap.dtype).bound)

@@ -13,13 +13,13 @@ from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch, data_loss, sum_over_rows
 from jaxlr.model.params import Array, Params
 from jaxlr.optimize.directions import soft_threshold, steepest
-from jaxlr.optimize.gradients import Gradient, evaluate
+from jaxlr.optimize.gradients import Gradient, compares, evaluate
 from jaxlr.optimize.optimizers import model_params, sgd_rate
-from jaxlr.optimize.problem import Evaluation, Penalty, loss_and_gradient
+from jaxlr.optimize.problem import Evaluation
 from jaxlr.optimize.update import Step
-from jaxlr.storage.pieces import blocked_total
+from jaxlr.storage.pieces import block_for, blocked_total
 
-_GATHERED_ROWS = 1024
+_GATHERED_BYTES = 2**21
 _STILL_EPOCHS = 200  # Longer than any warm-up or accumulation that leaves the parameters unmoved.
 
 
@@ -138,7 +138,8 @@ def _minibatch_epoch(task: Task, method: Method, order: Array, carry: Any) -> tu
 
     # Gathering the rows of several batches at once is much faster.
     n_batches = n // size
-    group = int(np.clip(_GATHERED_ROWS // size, 1, n_batches))
+    row_bytes = sum(values.nbytes for values in jax.tree.leaves(task.batch)) / n
+    group = int(np.clip(_GATHERED_BYTES / (size * row_bytes), 1, n_batches))
     groups = np.minimum(np.arange(-(-n_batches // group) * group), n_batches - 1).reshape(-1, group)
 
     def on_group(index: Array, carry: Any) -> Any:
@@ -155,26 +156,21 @@ def _minibatch_epoch(task: Task, method: Method, order: Array, carry: Any) -> tu
 
 
 def _look(
-    task: Task, method: Method, units: Array, state: State
+    task: Task, method: Method, units: Array | None, state: State
 ) -> tuple[Mark, Array, Evaluation | None]:
     """The run's present point, its rough relative gap, and what a full-batch update can reuse."""
     params = model_params(state.params, state.opt_state)
     reusable = method.batch_size is None and params is state.params
-    at = evaluate(params, task.batch, task.l2, method.gradient) if reusable else None
-    if at is None:
-        point = pack(params)
-        data = blocked_total(loss_and_gradient, task.batch, params.intercept.size, point)
-        loss, slopes, _ = Penalty(jnp.append(task.l2, 0), 0, True).added_to(data, point)
-    else:
-        loss, slopes = at.value, pack(at.gradient)
+    at = evaluate(params, task.batch, task.l2, method.gradient if reusable else "manual")
+    loss, slopes = at.value, pack(at.gradient)
     if task.l1 is not None:
         loss += (task.l1 * abs(pack(params))).sum()
         slopes = steepest(pack(params), slopes, task.l1)
     validation_loss = (
         task.validation.loss(params) if task.validation else state.best.validation_loss
     )
-    nearness = ((units * slopes) ** 2).sum() / (loss + task.floor)
-    return Mark(params, loss, validation_loss, state.epoch), nearness, at
+    nearness = jnp.inf if units is None else ((units * slopes) ** 2).sum() / (loss + task.floor)
+    return Mark(params, loss, validation_loss, state.epoch), nearness, at if reusable else None
 
 
 def _verdict(rules: Rules, state: State, now: Mark, nearness: Array) -> Array:
@@ -200,7 +196,7 @@ def _squares(batch: Batch) -> Array:
 @jax.jit
 def gap_units(task: Task) -> Array:
     """Scales each gradient entry so that its square is the gap that it alone would prove."""
-    squares = blocked_total(_squares, task.batch, 1)
+    squares = blocked_total(_squares, task.batch, block_for(task.batch, 1))
     most = squares + 2 * jnp.append(task.l2, 0)  # Twice the most curvature that a term can have.
     free = True if task.free is None else pack(task.free)
     return jnp.where(free & (most > 0), jax.lax.rsqrt(most), 0)
@@ -210,7 +206,7 @@ def gap_units(task: Task) -> Array:
 def run_epochs(
     task: Task,
     method: Method,
-    units: Array,
+    units: Array | None,
     rules: Rules,
     state: State,
     orders: Array | None,
@@ -218,7 +214,8 @@ def run_epochs(
 ) -> tuple[State, Mark, Array, Record]:
     """Up to `count` epochs. Gives the state, the last point looked at, the `Stop`, and the record.
 
-    `orders` holds a shuffle of the rows for each epoch, or is None for the full batch.
+    `orders` holds a shuffle of the rows for each epoch, or is None for the full batch. With no
+    `units` there is no tolerance, and the gap is not estimated.
     """
 
     def epoch(state: State, index: Array) -> tuple[State, Mark, Array, Record]:
@@ -233,8 +230,7 @@ def run_epochs(
             step = Step(task.update, task.batch, task.l2, method.gradient, task.free)
             moved, disagreement = _updated(task, step, 1.0, moving, at), at.disagreement
         else:
-            compared = method.gradient not in ("manual", "autodiff")
-            idle = moving, jnp.zeros_like(now.loss) if compared else None
+            idle = moving, jnp.zeros_like(now.loss) if compares(method.gradient) else None
             take = partial(_minibatch_epoch, task, method, orders[index], idle)
             moved, disagreement = jax.lax.cond(running, take, lambda: idle)
         still = jnp.where((pack(moved[0]) == pack(state.params)).all(), state.still + 1, 0)

@@ -47,7 +47,7 @@ def optimize(task: Task, method: Method, params: Params, opt_state: Any, driver:
     (epochs, tol, min_improvement, patience), dtype = driver.stopping, params.coef.dtype
     assert epochs is not None and tol is not None
     # The rough gap overstates the true one by at most the number of terms.
-    near, units = tol * pack(to_host(params)).size if tol else -1.0, gap_units(task)
+    near, units = (tol * pack(to_host(params)).size, gap_units(task)) if tol else (-1.0, None)
     plateau = -1.0 if min_improvement is None else float(min_improvement)
     rules = Rules(epochs, near, plateau, patience or -1)
     zero, huge = np.int32(0), dtype.type(np.inf)

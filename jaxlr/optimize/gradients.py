@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import add
 from typing import Any, Literal
 
 import jax
@@ -16,6 +17,7 @@ from jaxlr.model.products import Dense
 from jaxlr.model.rounding import disagreement, leading_bound, rounding_bound
 from jaxlr.model.sparse import HostSparse
 from jaxlr.optimize.problem import Evaluation, Measure, loss_and_gradient, measure_by_hand
+from jaxlr.storage.pieces import block_for, blocked_total
 from jaxlr.storage.table import Table
 
 Gradient = Literal["manual", "autodiff", "both"] | Callable[[Params, Array, Array], Any]
@@ -30,18 +32,30 @@ def require_gradient(gradient: Any) -> None:
         )
 
 
+def compares(gradient: Gradient) -> bool:
+    """Whether there are two gradients, and so a disagreement."""
+    return gradient not in ("manual", "autodiff")
+
+
 @partial(jax.jit, static_argnames="gradient")
 def evaluate(params: Params, batch: Batch, l2: Array, gradient: Gradient) -> Evaluation:
     """The objective, the gradient to apply, and where there are two, their disagreement."""
-    if gradient == "manual":
-        return Evaluation(*by_hand(params, batch, l2))
-    value, automatic = by_autodiff(params, batch, l2)
-    if gradient == "autodiff":
-        return Evaluation(value, automatic)
-    applied = (
-        _users(gradient, params, batch) if callable(gradient) else by_hand(params, batch, l2)[1]
-    )
-    return Evaluation(value, applied, disagreement(applied, automatic, params, batch, l2))
+
+    def witnesses(l2: Array, rows: Batch) -> tuple[Any, Any, Array | None]:
+        manual = by_hand(params, rows, l2) if gradient in ("manual", "both") else None
+        automatic = by_autodiff(params, rows, l2) if gradient != "manual" else None
+        return manual, automatic, leading_bound(params, rows) if compares(gradient) else None
+
+    if (block := block_for(batch, params.intercept.size)) is None:
+        manual, automatic, leading = witnesses(l2, batch)
+    else:
+        data = blocked_total(witnesses, batch, block, 0 * l2)
+        manual, automatic, leading = jax.tree.map(add, data, witnesses(l2, batch.rows(slice(0))))
+    if not compares(gradient):
+        return Evaluation(*(manual or automatic))
+    applied = _users(gradient, params, batch) if callable(gradient) else manual[1]
+    gap = abs(pack(applied) - pack(automatic[1]))
+    return Evaluation(automatic[0], applied, disagreement(gap, leading, params, batch, l2))
 
 
 def _users(function: Callable[..., Any], params: Params, batch: Batch) -> Params:

@@ -16,7 +16,7 @@ from jaxlr.model.products import Scaling
 from jaxlr.optimize.curvature import Diagonal, balanced, diagonal_sums, hessian_blocks, with_hessian
 from jaxlr.optimize.outliers import creeps
 from jaxlr.optimize.problem import Evaluation, Penalty, centred, loss_and_gradient
-from jaxlr.optimize.search import LONGEST_STREAK, Search, accepts, aim, shortened
+from jaxlr.optimize.search import LONGEST_STREAK, TOLERANCE, Search, accepts, aim, shortened
 from jaxlr.storage.pieces import Piece, block_by_block
 from jaxlr.storage.table import RowSum
 from jaxlr.storage.threads import ON_ONE_CORE
@@ -149,17 +149,26 @@ def newton(
         steps, size = run.steps + accepted, search.at.value + floor
         gap = search.gap + jnp.where(creeps(diagonal, run.diagonal), jnp.inf, 0)
         streak = jnp.where(gap < tol * size, run.streak + 1, 0)
-        # Newton's method converges quadratically, so its last step needs no pass to check it.
-        earlier = jnp.where(run.trials > 0, old.gap, gap)
-        after = gap * jnp.where(streak > 0, jnp.minimum(1, gap / earlier), 1) ** 2
-        done = ~(after >= polished * size) | (streak == LONGEST_STREAK)
+        quadratic = (run.trials > 0) & (gap < jnp.minimum(tol, TOLERANCE) * size)
+        after_last_step = gap * jnp.where(quadratic, jnp.minimum(1, gap / old.gap), 1) ** 2
+        done = ~(after_last_step >= polished * size) | (streak == LONGEST_STREAK)
         losses = jnp.where(jnp.arange(MOST_TRIALS) == steps, search.at.value, run.losses)
         return Run(search, steps, run.trials + 1, streak, done, diagonal, losses)
 
     zero, huge = jnp.zeros_like(start), jnp.array(jnp.inf, start.dtype)
     search = Search(start, Evaluation(huge, zero), zero, -huge, jnp.zeros_like(huge))
     run = Run(search, -1, 0, 0, False, zero + huge, jnp.zeros(MOST_TRIALS, start.dtype))
-    return jax.lax.while_loop(lambda run: ~run.done & (run.trials < MOST_TRIALS), advance, run)
+    run = jax.lax.while_loop(lambda run: ~run.done & (run.trials < MOST_TRIALS), advance, run)
+    return _with_last_step(run, floor)
+
+
+def _with_last_step(run: Run, floor: Array | float) -> Run:
+    """This near the optimum the quadratic model is exact, so no pass need check the step."""
+    search, value = run.search, run.search.at.value
+    close = (run.streak > 0) & (search.gap < TOLERANCE * (value + floor))
+    point = jnp.where(close, search.trial, search.point)
+    at = search.at._replace(value=jnp.where(close, value - search.gap, value))
+    return run._replace(search=search._replace(point=point, at=at), steps=run.steps + close)
 
 
 @partial(jax.jit, static_argnames=("block", "lasso"), compiler_options=ON_ONE_CORE)
@@ -178,5 +187,4 @@ def newton_on_piece(
         return block_by_block(function, args, piece, scaling, block)
 
     run = newton(total, start, penalty, limits, lasso)
-    last = run.search.at.value - run.search.gap
-    return run.search.trial, last, run.losses, run.steps + 1, run.streak > 0
+    return run.search.point, run.search.at.value, run.losses, run.steps, run.streak > 0

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import xlogy
 
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch, data_loss_and_gradient
@@ -136,5 +135,5 @@ class Problem(NamedTuple):
         """The objective at the origin, with no pass where it has a closed form."""
         totals = self.class_totals
         if self.is_plain and self.penalty.free[-1] and totals.all() and not self.has_offset:
-            return -xlogy(totals, totals / totals.sum()).sum()
+            return -totals @ np.log(totals / totals.sum())
         return self.evaluate(self.origin()).value

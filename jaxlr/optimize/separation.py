@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse.linalg
 
 from jaxlr.limits import MOST_HESSIAN_ROWS
 from jaxlr.model.hessians import assemble, pack, row_mass, unpack, weighted_grams
@@ -193,15 +192,17 @@ def _classes_apart(directions: np.ndarray) -> np.ndarray:
 
 def _diagnose_large(problem: Problem, point: np.ndarray) -> Diagnosis:
     """Too many coefficients to factor: the step comes from conjugate gradients."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
     table, free, size = problem.table, problem.penalty.unpenalised, point.size
     inverse = Diagonal.measure(table, point).inverse(problem.penalty._replace(free=free))
 
-    def operator(function: Inverse) -> scipy.sparse.linalg.LinearOperator:
-        return scipy.sparse.linalg.LinearOperator(
+    def operator(function: Inverse) -> LinearOperator:
+        return LinearOperator(
             (size, size), lambda v: free * function(v.reshape(point.shape)), dtype=float
         )
 
-    flat, _ = scipy.sparse.linalg.cg(
+    flat, _ = cg(
         operator(lambda v: table.total(hessian_times, point, v)),
         -(free * problem.evaluate(point).gradient).ravel(),
         maxiter=50,

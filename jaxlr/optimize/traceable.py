@@ -128,8 +128,7 @@ def _optimum(start: Array, batch: Batch, penalty: Penalty, tol: Array, polished:
     finite = (
         all_present & (penalty.l2 >= 0).all() & jax.lax.cond(may_separate, is_finite, lambda: True)
     )
-    converged = run.streak > 0
-    return jnp.where(converged, run.search.trial, point), converged & finite, run.steps + converged
+    return point, (run.streak > 0) & finite, run.steps
 
 
 @jax.custom_jvp

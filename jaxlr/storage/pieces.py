@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxlr.limits import MOST_HESSIAN_ROWS
 from jaxlr.model.objective import Batch
@@ -47,13 +48,19 @@ def geometry_for(n_rows: int, width: int, n_classes: int) -> Geometry:
     return Geometry(block, block)
 
 
-def blocked_total(function: RowSum, batch: Batch, n_classes: int, *args: Any) -> Any:
-    """`function(*args, batch)` under a trace, summed block by block where that is faster."""
+def block_for(batch: Batch, n_classes: int) -> int | None:
+    """The rows in a block, where blocks make a sum over a traced batch faster."""
     n, width = batch.X.shape
     block = geometry_for(n, width, n_classes).block
-    if n < 8 * block or not isinstance(batch.X, Dense) or jax.default_backend() != "cpu":
+    dense_on_cpu = isinstance(batch.X, Dense) and jax.default_backend() == "cpu"
+    return block if dense_on_cpu and n >= max(8 * block, _FEW_ROWS) else None
+
+
+def blocked_total(function: RowSum, batch: Batch, block: int | None, *args: Any) -> Any:
+    """`function(*args, batch)` under a trace, block by block or else all at once."""
+    if block is None:
         return function(*args, batch)
-    return block_by_block(function, args, Piece(batch, jnp.int32(n)), None, block)
+    return block_by_block(function, args, Piece(batch, jnp.int32(len(batch.y))), None, block)
 
 
 def bucket(n_rows: int) -> int:
@@ -76,19 +83,29 @@ class Window:
     row_shape: tuple[int, ...] = field(metadata={"static": True})
 
 
+def _aligned(length: int, dtype: DTypeLike) -> np.ndarray:
+    buffer = np.empty(length + _ALIGNMENT, dtype)
+    return buffer[-buffer.ctypes.data % _ALIGNMENT // buffer.itemsize :][:length]
+
+
+def shareable(values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """A copy that JAX takes as it is. Its own copy would be several times slower."""
+    copy = _aligned(values.size, dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
 def window(values: np.ndarray, start: int, stop: int, geometry: Geometry) -> Window:
     """`values[start:stop]` with room for a whole piece: a view if there is one, or else a copy."""
     row_shape, slack = values.shape[1:], _ALIGNMENT // values.itemsize
-    width, dtype = math.prod(row_shape), values.dtype
+    width = math.prod(row_shape)
     length = geometry.capacity * width + slack
     if values.flags.c_contiguous and values.flags.aligned and values.size >= length:
         skip = (values.ctypes.data // values.itemsize + start * width) % slack
         if 0 <= (first := start * width - skip) <= values.size - length:
             return Window(values.reshape(-1)[first : first + length], np.int32(skip), row_shape)
     # Pages that are never touched cost nothing, so only the last block's padding is zeroed.
-    buffer = np.empty(length + slack, dtype)
-    flat = buffer[-buffer.ctypes.data % _ALIGNMENT // values.itemsize :][:length]
-    used = (stop - start) * width
+    flat, used = _aligned(length, values.dtype), (stop - start) * width
     flat[:used].reshape(stop - start, *row_shape)[...] = values[start:stop]
     flat[used : used + geometry.block * width] = 0
     return Window(flat, np.int32(0), row_shape)

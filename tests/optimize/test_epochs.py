@@ -189,6 +189,7 @@ def test_new_settings_and_equal_optimizers_compile_nothing():
 
 
 def test_ctrl_c_ends_an_endless_run_and_progress_shows(capsys):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     options = {"optimizer": jaxlr.sgd(1e-9), "tol": 0}
     jaxlr.train(X, Y, epochs=3, **options)
     assert not capsys.readouterr().err

@@ -132,6 +132,13 @@ def test_one_huge_value_on_the_wrong_side_pins_its_slope_at_zero(n):
     assert fit.loss == pytest.approx(oracle.optimum(X[1:, 1:], y[1:], 1), rel=1e-9)
 
 
+@pytest.mark.parametrize("tol", [None, 1e-3, 0.5])
+def test_the_loss_is_that_of_the_parameters_at_any_tolerance(tol):
+    X, y = draw(300, 5, 3)
+    fit = jaxlr.train(X, y, l2=1, reduction="sum", tol=tol)
+    assert fit.loss == pytest.approx(oracle.objective(fit.params, X, y, 1), rel=1e-13)
+
+
 def test_powers_of_the_year():
     rng = np.random.default_rng(0)
     year = rng.integers(1990, 2021, 2000).astype(float)
