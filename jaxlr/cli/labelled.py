@@ -86,6 +86,8 @@ def _roles(args: Namespace, names: list[str]) -> Roles:
     named = [roles.weights, *find_names(args.features, names)]
     if roles.target in named or set(roles) & set(find_names(args.drop, names)):
         raise ValueError("the target and the weights cannot also be features, or be dropped")
+    if both := set(find_names(args.features, names)) & set(find_names(args.drop, names)):
+        raise ValueError(f"--features and --drop both name {listing(sorted(both))}; keep one")
     return roles
 
 

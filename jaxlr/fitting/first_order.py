@@ -1,5 +1,6 @@
 """Training on a batch that lives on the device: with an optimizer, or with the user's gradient."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -22,7 +23,6 @@ from jaxlr.optimize.outcome import Outcome
 from jaxlr.optimize.problem import Evaluation, Problem
 from jaxlr.optimize.programs import as_argument
 from jaxlr.optimize.search import SINGLE_TOLERANCE, TOLERANCE
-from jaxlr.optimize.solver import gap_at
 from jaxlr.storage.devices import DeviceTable
 from jaxlr.storage.memory import HostTable
 from jaxlr.storage.pieces import shareable
@@ -108,26 +108,23 @@ def _validation(formulation: Formulation, batch: Batch, dtype: type) -> Validati
 
 
 def run_optimizer(
-    formulation: Formulation, start: np.ndarray, held_out: Batch | None, report: Report | None
+    literal: Formulation,
+    start: np.ndarray,
+    floor: float,
+    gap_at: Callable[[Params, float], float],
+    held_out: Batch | None,
+    report: Report | None,
 ) -> Outcome:
     """Trains from a packed start in `literal_units`. The outcome is in those units too."""
-    options, literal = formulation.options, literal_units(formulation)
-    single = formulation.dataset.census.single_precision
+    options, n = literal.options, literal.dataset.table.n_rows
+    single = literal.dataset.census.single_precision
     dtype = np.float32 if single else np.float64
-    n, problem = formulation.dataset.table.n_rows, formulation.problem(options.l2, options.l1)
     batch_size = options.batch_size if options.batch_size and options.batch_size < n else None
     tol = (SINGLE_TOLERANCE if single else TOLERANCE) if options.tol is None else options.tol
     default_epochs = MINIBATCH_EPOCHS if batch_size else FULL_BATCH_EPOCHS
     epochs = default_epochs if options.epochs is None else options.epochs
-
-    def gap(point: np.ndarray) -> float:
-        with jax.enable_x64(True):
-            return gap_at(
-                problem, formulation.units.from_user(literal.units.to_user(unpack(point))), tol
-            )
-
     l2, l1, free = literal.penalty(options.l2, options.l1)
-    l2, l1 = ((values / formulation.divisor).astype(dtype) for values in (l2, l1))
+    l2, l1 = ((values / literal.divisor).astype(dtype) for values in (l2, l1))
     batch, params = _reduced(literal, dtype, batch_size), unpack(start.astype(dtype))
     validation = held_out and _validation(literal, held_out, dtype)
     with jax.enable_x64(not single):
@@ -145,7 +142,7 @@ def run_optimizer(
             l1=l1 if l1.any() else None,
             free=None if free.all() else Params(free[:-1], free[-1]),
             validation=validation,
-            floor=dtype(problem.value_floor / formulation.divisor),
+            floor=dtype(floor / literal.divisor),
         )
         capacity = capacity_for(n, batch_size, start.size * options.record_params)
         gradient: Any = options.gradient or "both"
@@ -153,6 +150,5 @@ def run_optimizer(
             gradient, batch_size, options.reduction == "sum", options.record_params, capacity
         )
         stopping = options.stopping._replace(epochs=epochs, tol=tol)
-        return optimize(
-            task, method, params, opt_state, Driver(stopping, options.seed, gap, report)
-        )
+        driver = Driver(stopping, options.seed, gap_at, report)
+        return optimize(task, method, params, opt_state, driver)

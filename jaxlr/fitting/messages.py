@@ -16,6 +16,8 @@ from jaxlr.fitting.options import Options
 from jaxlr.optimize.outcome import Outcome
 from jaxlr.optimize.separation import Diagnosis
 
+_HARD_DATA = "remove sentinel values such as 1e30, drop nearly dependent columns, or raise tol"
+
 
 def warnings_for(
     outcome: Outcome, diagnosis: Diagnosis, encoder: Encoder, options: Options
@@ -38,6 +40,15 @@ def warnings_for(
         yield GradientWarning(
             f"{whose} and autodiff disagree by {ratios[wrong][0]:.3g} times the rounding bound in "
             f"epoch {wrong.argmax() + 1}; jaxlr.check.check_gradient names the entry and the cause"
+        )
+
+
+def search_warnings(name: str, short: np.ndarray) -> Iterator[Warning]:
+    """`short` holds the candidates of a penalty search for which a fit did not converge."""
+    if len(short):
+        yield ConvergenceWarning(
+            f"the search did not converge for {len(short)} of its values of {name}, from "
+            f"{short.max():.3g} to {short.min():.3g}, so their scores may be wrong; {_HARD_DATA}"
         )
 
 
@@ -71,8 +82,7 @@ def _shortfall(outcome: Outcome, options: Options) -> str | None:
         ending = ending if outcome.loss > start else "out of range"
         return f"training diverged: the loss went from {start:.6g} {ending}; lower the {rate}"
     if outcome.status == "stalled":
-        data = "remove sentinel values such as 1e30, drop nearly dependent columns, or raise tol"
-        remedy = data if own_solver else f"raise the {rate}"
+        remedy = _HARD_DATA if own_solver else f"raise the {rate}"
         return f"training stalled after {epochs:,} epochs: no step lowers the loss; {remedy}"
     if outcome.status == "max_steps" and options.tol != 0:
         remedy = "raise epochs or l2" if own_solver else f"raise epochs, tune the {rate}"

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
+import jax
 import numpy as np
 
 from jaxlr import limits
 from jaxlr.fitting.formulation import Formulation
 from jaxlr.fitting.progress import Report
+from jaxlr.fitting.units import with_centred_intercepts
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch
 from jaxlr.model.params import Params
@@ -15,7 +17,7 @@ from jaxlr.optimize.gradients import MEASURES
 from jaxlr.optimize.outcome import Outcome
 from jaxlr.optimize.problem import Problem, measure_by_hand
 from jaxlr.optimize.separation import Diagnosis, diagnose
-from jaxlr.optimize.solver import Watch, minimize
+from jaxlr.optimize.solver import Watch, gap_at, minimize
 from jaxlr.optimize.spans import least_norm
 from jaxlr.storage.memory import in_memory
 
@@ -83,13 +85,20 @@ def by_optimizer(
     literal, options = literal_units(formulation), formulation.options
     problem = formulation.problem(options.l2, options.l1)
     start = np.zeros(problem.shape) if init is None else literal.units.from_user(init)
-    outcome = run_optimizer(
-        formulation, literal.admissible(start, problem.penalty), held_out, report
-    )
+
+    def point_of(params: Params) -> np.ndarray:
+        return problem.centred(formulation.units.from_user(params))
+
+    def gap(params: Params, tol: float) -> float:
+        with jax.enable_x64(True):
+            return gap_at(problem, point_of(literal.units.to_user(params)), tol)
+
+    start = literal.admissible(start, problem.penalty)
+    outcome = run_optimizer(literal, start, problem.value_floor, gap, held_out, report)
     outcome = _in_user_units(literal, outcome)
     if outcome.status != "converged":
         return outcome, Diagnosis()
-    point = problem.centred(formulation.units.from_user(outcome.params))
+    point = point_of(outcome.params)
     optimal = outcome._replace(params=unpack(point), loss=problem.evaluate(point).value)
     optimal, diagnosis = _diagnosed(problem, optimal, False)
     params = formulation.units.to_user(optimal.params, outcome.params.coef.dtype.type)
@@ -116,7 +125,6 @@ def _in_user_units(formulation: Formulation, outcome: Outcome) -> Outcome:
     dtype = np.float32 if formulation.dataset.census.single_precision else np.float64
     history = history._replace(params=history.params and units.stack_to_user(history.params, dtype))
     params = units.to_user(outcome.params, dtype)
-    if formulation.options.l1 and params.intercept.ndim and outcome.status == "converged":
-        # L1 leaves the slopes uncentred, so undoing the columns' centring shifts all intercepts.
-        params = params._replace(intercept=params.intercept - params.intercept.mean())
+    if formulation.options.l1 and outcome.status == "converged":
+        params = with_centred_intercepts(params)
     return outcome._replace(params=params, history=history)

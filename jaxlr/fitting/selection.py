@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from jaxlr.fitting.formulation import Formulation, measure
 from jaxlr.fitting.holdout import fold_ids
 from jaxlr.fitting.progress import Report
 from jaxlr.fitting.result import CrossValidation
-from jaxlr.fitting.units import per_class
+from jaxlr.fitting.units import per_class, with_centred_intercepts
 from jaxlr.model.hessians import unpack
 from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array, Params
@@ -25,8 +25,10 @@ from jaxlr.storage.table import Table
 
 _CANDIDATES = 20
 _TOLERANCE = 1e-9  # Before a last step, which gains two digits or more.
+_ORDINARY = 1e14  # A column with more than this times the median curvature does not set the grid.
 
 Penalties = list[tuple[float, float]]  # (l2, l1) for each candidate.
+Optima = Iterator[tuple[np.ndarray, bool]]  # For each: the members' points, and if all converged.
 
 
 class _Fold(NamedTuple):
@@ -78,53 +80,56 @@ def _grid(whole: Formulation, name: str) -> np.ndarray:
     origin, (l2, l1, _), n = problem.origin(), problem.penalty, problem.table.n_rows
     if not l2.any():
         raise ValueError(f"no column is penalised, so there is no {name} to choose")
+    sums, squares = (np.atleast_2d(v).mean(0) for v in Diagonal.measure(problem.table, origin))
+    curvature = (squares - sums**2 / sums[-1]) / np.where(l2 > 0, l2, np.inf)
+    if not (counted := curvature > 0).any():
+        return np.geomspace(1, 1e-2, _CANDIDATES)
+    counted &= curvature <= _ORDINARY * np.quantile(curvature[counted], 0.5, method="higher")
     if name == "l1":
-        pull = abs(np.atleast_2d(problem.evaluate(origin).gradient)).max(0)[l1 > 0] / l1[l1 > 0]
-        high, low = 1.0001 * pull.max(), np.median(pull) * (1e-3 if n > len(l1) else 3e-2)
+        pull = abs(np.atleast_2d(problem.evaluate(origin).gradient)).max(0)[counted] / l1[counted]
+        high, low = 1.0001 * pull.max() or 1.0, np.median(pull) * (1e-3 if n > len(l1) else 3e-2)
     else:
-        sums, squares = (np.atleast_2d(v).mean(0) for v in Diagonal.measure(problem.table, origin))
-        curvature = (squares - sums**2 / sums[-1])[l2 > 0] / l2[l2 > 0]
-        curvature = curvature[curvature > 0] if (curvature > 0).any() else np.ones(1)
-        high, low = 30 * curvature.max(), np.quantile(curvature, 0.1) / (100 * n)
-    high = high or 1.0
+        high, low = 30 * curvature[counted].max(), np.quantile(curvature[counted], 0.1) / (100 * n)
     low = np.clip(low, 1e-20 * high, 1e-2 * high)
     return np.geomspace(
         high, low, int(np.clip(2 * np.log10(high / low), _CANDIDATES, 2 * _CANDIDATES))
     )
 
 
-def _one_by_one(members: list[Formulation], penalties: Penalties, goal: Goal) -> Iterator[Any]:
+def _one_by_one(members: list[Formulation], penalties: Penalties, goal: Goal) -> Optima:
     """The members' optima for each of the penalties. The first member has all the rows."""
     whole, *folds = members
     starts: list[Start] = []
     for step, (l2, l1) in enumerate(penalties):
-        problem, aim = whole.problem(l2, l1), goal._replace(confirm=not step)
-        start = starts[0] if starts else None
-        start = start and start._replace(point=whole.admissible(start.point, problem.penalty))
+        # Only the first fits are confirmed: their curvature may be a sample's, or from afar.
+        problem, aim, start = whole.problem(l2, l1), goal._replace(confirm=not step), None
+        if starts:
+            start = starts[0]._replace(point=whole.admissible(starts[0].point, problem.penalty))
         found = [optimum(problem, start, aim)]
         for i, fold in enumerate(folds, 1):
-            guess = Start(point := found[0].point)
+            guess = Start(point := found[0][0].point)
             if starts:  # A fold's optimum moves along the path much as that of all rows does.
                 offset = (starts[i].point - starts[0].point) * (point != 0)
                 guess = Start(point + offset, starts[i].curvature)
             found.append(optimum(fold.problem(l2, l1), guess, aim))
-        starts = found
-        yield [start.point for start in found]
+        starts = [start for start, _ in found]
+        yield np.stack([start.point for start in starts]), all(done for _, done in found)
 
 
 def _together(
     members: list[Formulation], kept: np.ndarray, penalties: Penalties, goal: Goal
-) -> Iterator[Any]:
+) -> Optima:
     """The same, with one pass serving many members. `kept` marks the rows of each."""
     table = members[0].dataset.table.scaled(members[0].units.scaling)
 
-    def of_group(group: np.ndarray) -> Iterator[np.ndarray]:
+    def of_group(group: np.ndarray) -> Optima:
         shared, part = table.reweighted(kept[:, group]), [members[i] for i in group]
         stacks = (Stack.of([m.problem(*pair) for m in part], shared) for pair in penalties)
         return along_path(stacks, goal)
 
     groups = np.array_split(np.arange(len(members)), math.ceil(len(members) / MOST_MEMBERS))
-    return map(np.concatenate, zip(*map(of_group, groups), strict=True))
+    for parts in zip(*map(of_group, groups), strict=True):
+        yield np.concatenate([points for points, _ in parts]), all(done for _, done in parts)
 
 
 def _can_stack(members: list[Formulation], penalties: Penalties) -> bool:
@@ -144,8 +149,11 @@ def choose_penalty(
     whole: Formulation,
     validate: Callable[[np.ndarray], float] | None,
     report: Report | None,
-) -> CrossValidation:
-    """Fits every candidate, on all rows and on each fold, from the strongest down."""
+) -> tuple[CrossValidation, np.ndarray]:
+    """Fits every candidate, on all rows and on each fold, from the strongest down.
+
+    It also gives the candidates for which a fit did not converge.
+    """
     options = whole.options
     name: Literal["l2", "l1"] = "l2" if options.searched == ["l2"] else "l1"
     given, folds = getattr(options, name), []
@@ -155,14 +163,16 @@ def choose_penalty(
     grid = _grid(whole, name) if isinstance(given, str) else given
     penalties = [(value, options.l1) if name == "l2" else (options.l2, value) for value in grid]
     members = [whole, *(fold.training for fold in folds)]
-    goal = Goal(options.tol or _TOLERANCE, confirm=False, leap=True)
+    tol = options.tol or _TOLERANCE  # A `tol` of 0 only tells the final fit to use all its epochs.
+    goal = Goal(tol, confirm=False, leap=True)
     if folds and _can_stack(members, penalties):
         optima = _together(members, ids[:, None] != np.arange(-1, count), penalties, goal)
     else:
         optima = _one_by_one(members, penalties, goal)
-    found = []
-    for points in optima:
+    found, short = [], []
+    for points, converged in optima:
         found.append(points)
+        short.append(not converged)
         if report:
             report(len(found), None)
     path, *fold_paths = np.swapaxes(found, 0, 1)
@@ -179,6 +189,6 @@ def choose_penalty(
     curve = sums.sum(1) / weights.sum()
     stack = Params(*map(np.stack, zip(*map(unpack, path), strict=True)))
     fold_loss = sums[:, weights > 0] / weights[weights > 0]
-    return CrossValidation(
-        name, grid, curve, fold_loss, whole.units.stack_to_user(stack), float(grid[curve.argmin()])
-    )
+    stack = with_centred_intercepts(whole.units.stack_to_user(stack), stacked=True)
+    best = float(grid[curve.argmin()])
+    return CrossValidation(name, grid, curve, fold_loss, stack, best), grid[short]

@@ -12,7 +12,7 @@ from jaxlr.errors import warn
 from jaxlr.fitting.dataset import load
 from jaxlr.fitting.formulation import Formulation, formulate, initial_params
 from jaxlr.fitting.holdout import split_off
-from jaxlr.fitting.messages import warnings_for
+from jaxlr.fitting.messages import search_warnings, warnings_for
 from jaxlr.fitting.methods import by_optimizer, by_solver, validator
 from jaxlr.fitting.options import Options, checked
 from jaxlr.fitting.progress import progress_bar
@@ -96,19 +96,21 @@ def train(
     """
     arguments = locals()
     options = checked(Options(*(arguments[name] for name in Options._fields)))
+    warnings: list[Warning] = []
     with jax.enable_x64(True), single_threaded_blas():
         dataset, held_out = split_off(load(Given(X, y, sample_weight, offset), options), options)
         start = None if init is None else initial_params(init, dataset)
         formulation, cv = formulate(dataset, options), None
         if options.searched:
             with progress_bar(progress, None, "penalties") as report:
-                cv = choose_penalty(formulation, validator(formulation, held_out), report)
+                cv, short = choose_penalty(formulation, validator(formulation, held_out), report)
+            warnings += search_warnings(cv.penalty, short)
             chosen: dict[str, Any] = {cv.penalty: cv.best}
             formulation = formulation._replace(options=options._replace(**chosen))
         with progress_bar(progress, epochs, "steps" if optimizer is None else "epochs") as report:
             method = by_solver if optimizer is None else by_optimizer
             outcome, diagnosis = method(formulation, start, held_out, report)
-    warnings = list(warnings_for(outcome, diagnosis, dataset.encoder, options))
+    warnings = [*warnings_for(outcome, diagnosis, dataset.encoder, options), *warnings]
     for warning in warnings:
         warn(warning)
     return _fit(formulation, outcome, tuple(map(str, warnings)), cv)

@@ -1,6 +1,6 @@
 """The units that training works in, and the way back to the user's."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from jaxlr.model.hessians import pack
 from jaxlr.model.objective import Batch, link_of
 from jaxlr.model.params import Array, Params, class_shape
 from jaxlr.model.products import Matrix, Scaling, einsum
-from jaxlr.optimize.outliers import centre_and_reach
+from jaxlr.optimize.outliers import centre_and_reach, usual_size
 from jaxlr.storage.table import Table, numeric_part
 
 
@@ -19,10 +19,9 @@ def rough_scaling(glimpse: Matrix, medians: np.ndarray | None) -> Scaling:
     rows = numeric_part(glimpse)
     if is_sparse(rows):
         # A column that is mostly 0 has a mean within its deviation, so it needs no centring.
-        full = np.flatnonzero(
-            np.bincount(rows.indices, minlength=rows.shape[1]) > rows.shape[0] / 2
-        )
-        centre, reach = np.zeros(rows.shape[1]), abs(rows.astype(float)).max(0).toarray().ravel()
+        counts = np.bincount(rows.indices, minlength=rows.shape[1])
+        full = np.flatnonzero(counts > rows.shape[0] / 2)
+        centre, reach = np.zeros(rows.shape[1]), _sparse_reach(rows)
         reach[(reach > 1e-4) & (reach < 1e4)] = 1  # Near enough, and then X needs no scaled copy.
         centre[full], reach[full] = centre_and_reach(rows[:, full].toarray().astype(float))
     else:
@@ -30,6 +29,14 @@ def rough_scaling(glimpse: Matrix, medians: np.ndarray | None) -> Scaling:
         rows = rows if medians is None else np.where(np.isnan(rows), medians, rows)
         centre, reach = centre_and_reach(rows)
     return Scaling(centre, 1 / np.where(reach > 1e-300, reach, 1), medians)
+
+
+def _sparse_reach(rows: Any) -> np.ndarray:
+    """A column with too few entries to tell is taken to be like the table's median entry."""
+    sizes, columns = abs(rows.data[rows.data != 0].astype(float)), rows.indices[rows.data != 0]
+    smallest, count = np.full(rows.shape[1], 1e300), np.bincount(columns, minlength=rows.shape[1])
+    np.minimum.at(smallest, columns, sizes)
+    return usual_size(smallest, count, np.median(sizes) if len(sizes) > 2 else 1.0)
 
 
 def uncentred(scaling: Scaling) -> Scaling:
@@ -101,3 +108,10 @@ class Units(NamedTuple):
         intercept = params.intercept + centre @ coef[:d]
         coef[:d] = (coef[:d].T / scale).T
         return pack(Params(coef, intercept))
+
+
+def with_centred_intercepts(params: Params, stacked: bool = False) -> Params:
+    """L1 leaves softmax slopes uncentred, so undoing the columns' centring shifts intercepts."""
+    if params.intercept.ndim == stacked:
+        return params
+    return params._replace(intercept=params.intercept - params.intercept.mean(-1, keepdims=True))

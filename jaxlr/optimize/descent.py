@@ -10,13 +10,14 @@ import numpy as np
 
 from jaxlr.optimize.curvature import Curvature, Exact
 from jaxlr.optimize.directions import Compass, Secant, compass_for
-from jaxlr.optimize.outliers import creeps
+from jaxlr.optimize.outliers import doubt
 from jaxlr.optimize.planning import Option, Plan
 from jaxlr.optimize.problem import Evaluation, Objective, Problem
 from jaxlr.optimize.search import (
     LONGEST_STREAK,
     POLISHED,
     SHORTEST,
+    TINY,
     Search,
     accepts,
     aim,
@@ -25,7 +26,8 @@ from jaxlr.optimize.search import (
 
 MOST_STEPS = 10_000
 _IDLE_STEPS = 20  # Steps that lower neither the objective nor the gap, before giving up.
-_TINY = 1e-300
+_DOUBTED_STEPS = 300  # Tiny steps beside outliers: enough to creep past one of 1e100.
+_MOST_DOUBT = 1e3  # More than this is not made up for by further steps.
 _POLISHING = 4e5  # Nanoseconds that may be spent on digits beyond the tolerance.
 _LONG_POLISHING = 3e6  # The same with no L2, where the coefficients themselves are the result.
 
@@ -39,12 +41,15 @@ class Goal(NamedTuple):
     leap: bool = False  # Whether to end with one more step, which no pass checks.
 
 
+_POLISH = Goal(POLISHED, confirm=False)
+
+
 class Start(NamedTuple):
     """A point, with what is known of the problem near it."""
 
     point: np.ndarray
     curvature: Curvature | None = None
-    plan: Plan | None = None
+    plan: Plan | None = None  # Only a `Problem` can do without.
     at: Evaluation | None = None
 
 
@@ -71,7 +76,7 @@ class _Guide(NamedTuple):
     curvature: Curvature
     compass: Compass
     secants: tuple[Secant, ...] = ()
-    creeping: bool = False  # Whether an outlier may be hiding the gap.
+    doubt: float = 1.0  # By how much an outlier may be hiding the gap.
 
     def search(self, problem: Objective, point: np.ndarray, at: Evaluation) -> Search:
         if problem.is_perfect(at.value):
@@ -79,7 +84,7 @@ class _Guide(NamedTuple):
         l1 = problem.penalty.l1 if problem.penalty.l1.any() else None
         search = aim(point, at, self.compass(point, at.gradient, self.secants), l1)
         # A model that promises more than the whole objective has too little curvature.
-        most = (abs(at.value) + problem.value_floor) / max(_TINY, search.gap)
+        most = (abs(at.value) + problem.value_floor) / max(TINY, search.gap)
         return search._replace(length=min(search.length, most))
 
     @property
@@ -89,7 +94,17 @@ class _Guide(NamedTuple):
 
     def gap(self, search: Search) -> float:
         """After many steps convergence is slow, and one step's gain understates what is left."""
-        return search.gap * max(1, self.plan.steps / 4)
+        return max(TINY, search.gap) * max(1, self.plan.steps / 4)
+
+    def renewal(self, search: Search, gaps: list[float], goal: Goal, size: float) -> Option | None:
+        """The curvature to measure afresh, if any."""
+        plan, gap, target = self.plan, self.gap(search), goal.tol * size
+        if gap < target and self.doubt > _MOST_DOUBT:
+            return plan.finest()
+        if gap * self.doubt < target and goal.confirm:
+            # Old curvature may be far too high by now, and would then hide part of the gap.
+            return None if plan.is_trusted else plan.current or plan.best()
+        return plan.due([*gaps[-5:], search.gap], target / self.doubt)
 
     def after(self, search: Search, point: np.ndarray, at: Evaluation) -> "_Guide":
         """The guide after a step. It keeps as many secants as cost little beside a pass."""
@@ -101,16 +116,30 @@ class _Guide(NamedTuple):
         return self._replace(plan=self.plan.stepped(), secants=secants)
 
 
+def _guide(
+    problem: Objective, point: np.ndarray, plan: Plan, curvature: Curvature, old: _Guide | None
+) -> _Guide:
+    """The guide for new curvature. Old secants would only spoil an exact Hessian."""
+    option, diagonal = plan.current, curvature.diagonal().reshape(point.shape)
+    exact = option is not None and option.kind is Exact
+    coarse = point.ndim > 1 and not (exact and option is plan.options[0])
+    earlier = old.curvature.diagonal().reshape(point.shape) if old else math.inf
+    factor = float(doubt(diagonal, earlier, problem.penalty.l2, coarse))
+    secants = old.secants if old and not exact and old.doubt < math.inf else ()
+    return _Guide(plan, curvature, compass_for(curvature, problem), secants, factor)
+
+
 def _guide_at(
     problem: Objective, point: np.ndarray, plan: Plan, option: Option, old: _Guide | None = None
 ) -> _Guide:
-    """Measures curvature afresh. Old secants would only spoil an exact Hessian."""
-    curvature = option.measure(point)
-    earlier = old.curvature.diagonal().reshape(point.shape) if old else math.inf
-    creeping = bool(creeps(curvature.diagonal().reshape(point.shape), earlier))
-    secants = old.secants if old and option.kind is not Exact and not old.creeping else ()
-    compass = compass_for(curvature, problem)
-    return _Guide(plan.measured(option), curvature, compass, secants, creeping)
+    """Measures curvature afresh."""
+    return _guide(problem, point, plan.measured(option), option.measure(point), old)
+
+
+def _first_guide(problem: Objective, first: Iterate, plan: Plan) -> _Guide:
+    if first.curvature is None:
+        return _guide_at(problem, first.point, plan, plan.best())
+    return _guide(problem, first.point, plan, first.curvature, None)
 
 
 def _begin(problem: Objective, start: Start) -> Iterator[Iterate]:
@@ -128,34 +157,26 @@ def descend(problem: Objective, start: Start, goal: Goal) -> Iterator[Iterate]:
     """Yields the start and then each step, until the goal is reached or no step helps."""
     *abandoned, first = _begin(problem, start)
     yield from abandoned
-    point, at, curvature = first.point, first.at, first.curvature
-    plan, floor = start.plan or Plan.of(cast(Problem, problem), None), problem.value_floor
-    if curvature is None:
-        guide = _guide_at(problem, point, plan, plan.best())
-    else:
-        guide = _Guide(plan, curvature, compass_for(curvature, problem))
+    point, at, floor = first.point, first.at, problem.value_floor
+    guide = _first_guide(problem, first, start.plan or Plan.of(cast(Problem, problem), None))
     gaps: list[float] = []
     allowance = _LONG_POLISHING if floor or problem.penalty.l1.any() else _POLISHING
-    lowest, idle, streak = at.value, 0, 0  # The streak counts points within the tolerance.
+    lowest, idle, doubted, streak = at.value, 0, 0, 0  # A streak is of points within the tolerance.
 
     while True:
         search, size = guide.search(problem, point, at), abs(at.value) + floor
-        plan, target = guide.plan, max(_TINY, size * (POLISHED if streak else goal.tol))
-        option = plan.best() if plan.due([*gaps[-5:], max(_TINY, search.gap)], target) else None
-        if goal.confirm and not streak and guide.gap(search) < target:
-            # Old curvature may be far too high by now, and would then hide part of the gap.
-            option = None if plan.is_trusted else plan.current or plan.best()
-        if guide.creeping and guide.gap(search) < goal.tol * size:
-            option = plan.best()
-        if option and guide.is_old and not problem.is_perfect(at.value):
-            guide = _guide_at(problem, point, plan, option, guide)
+        option = guide.renewal(search, gaps, _POLISH if streak else goal, size)
+        perfect = problem.is_perfect(at.value)
+        if option and guide.is_old and not perfect:
+            guide = _guide_at(problem, point, guide.plan, option, guide)
             search = guide.search(problem, point, at)
-        gaps.append(max(_TINY, search.gap))
-        gap = math.inf if guide.creeping and not problem.is_perfect(at.value) else guide.gap(search)
-        streak = streak + 1 if gap < goal.tol * size * (100 if streak else 1) else 0
+        gaps.append(search.gap)
+        gap = guide.gap(search) * (1 if perfect else guide.doubt)
+        leeway = 100 if streak else 1  # The estimate wobbles, which must not undo convergence.
+        streak = streak + 1 if gap < leeway * goal.tol * size else 0
         end = search.trial if streak and goal.leap else point
         yield Iterate(end, at, gap, streak > 0, guide.curvature, point)
-        cheap = streak < LONGEST_STREAK and streak * plan.step_cost < allowance
+        cheap = streak < LONGEST_STREAK and streak * guide.plan.step_cost < allowance
         if streak and not (goal.polish and cheap and gap > POLISHED * size):
             return
 
@@ -163,7 +184,8 @@ def descend(problem: Objective, start: Start, goal: Goal) -> Iterator[Iterate]:
         if found is None and not streak and guide.is_old:
             guide = _guide_at(problem, point, guide.plan, guide.plan.best())
             found = _line_search(problem, search := guide.search(problem, point, at))
-        if found is None or idle > _IDLE_STEPS:
+        doubted += guide.doubt > _MOST_DOUBT and search.gap < 1e-6 * size
+        if found is None or idle > _IDLE_STEPS or doubted > _DOUBTED_STEPS:
             return
         point, at = found
         guide = guide.after(search, point, at)

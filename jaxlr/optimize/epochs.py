@@ -32,7 +32,7 @@ class Driver(NamedTuple):
 
     stopping: Stopping  # With `epochs` and `tol` settled.
     seed: int
-    gap_at: Callable[[np.ndarray], float]  # A packed point's gap, in multiples of `tol`.
+    gap_at: Callable[[Params, float], float]  # The true gap, in multiples of a tolerance.
     report: Callable[[int, float], None] | None
 
 
@@ -64,7 +64,7 @@ def optimize(task: Task, method: Method, params: Params, opt_state: Any, driver:
         state, *results = run_epochs(task, method, units, rules, state, orders, count)
         now, verdict, record = to_host(jax.block_until_ready(results))  # This wait hears Ctrl-C.
         stop, done, epoch = Stop(verdict), int(state.epoch) - epoch, int(state.epoch)
-        if stop == Stop.near_optimum and (gap := driver.gap_at(pack(now.params).astype(float))) > 1:
+        if stop == Stop.near_optimum and (gap := driver.gap_at(now.params, tol)) > 1:
             nearness = float(record.nearness[done])
             # A gradient of exactly 0 short of the optimum must not trigger this look again.
             rules = rules._replace(near=nearness / max(2.0, gap) if nearness else -1.0)

@@ -96,7 +96,7 @@ def _bound(point: Array, batch: Batch) -> Array:
 
 
 def _measure_both(table: Table, point: np.ndarray) -> Evaluation:
-    """As `disagreement`, with the bound summed block by block."""
+    """As `disagreement`, from the host: a table's passes cannot run inside a traced `cond`."""
     manual, automatic, leading = table.total(_both, point)
     gap = abs(manual.gradient - automatic.gradient)
     if not (ratio := (gap / leading).max()) <= 1:

@@ -14,7 +14,7 @@ from jaxlr.model.objective import Batch
 from jaxlr.model.params import Array
 from jaxlr.model.products import Scaling
 from jaxlr.optimize.curvature import Diagonal, balanced, diagonal_sums, hessian_blocks, with_hessian
-from jaxlr.optimize.outliers import creeps
+from jaxlr.optimize.outliers import doubt
 from jaxlr.optimize.problem import Evaluation, Penalty, centred, loss_and_gradient
 from jaxlr.optimize.search import LONGEST_STREAK, TOLERANCE, Search, accepts, aim, shortened
 from jaxlr.storage.pieces import Piece, block_by_block
@@ -114,8 +114,10 @@ def _lasso_step(blocks: Array, penalty: Penalty, point: Array, gradient: Array) 
 
 
 def _stretched(new: Search, old: Search) -> Search:
-    """Curvature falls as logits grow, so far from the optimum Newton's steps fall short. The more
-    slope the last one had left at its end, the longer is the next."""
+    """Lengthens a step far from the optimum, where Newton's fall short as curvature drops.
+
+    The more of its slope the last step had left at its end, the longer is the next.
+    """
     left = (new.at.gradient * old.direction).sum() / old.slope
     length = jnp.where(old.length == 0, 1.3, jnp.clip(old.length * (0.8 + 2 * left), 1, 2))
     far = (new.length == 1) & (new.gap > 1e-3 * new.at.value)
@@ -126,7 +128,7 @@ def newton(
     total: Total, start: Array, penalty: Penalty, limits: Limits, lasso: bool = False
 ) -> Run:
     """Steps until the limits are reached or the trials run out."""
-    tol, polished, floor = limits
+    (tol, polished, floor), least = limits, jnp.finfo(start.dtype).tiny
 
     def propose(point: Array) -> tuple[Search, Array]:
         if point.size > MOST_FACTORED:
@@ -147,7 +149,7 @@ def newton(
         new = _stretched(new, old)
         search = jax.tree.map(partial(jnp.where, accepted), new, shortened(old, new.at))
         steps, size = run.steps + accepted, search.at.value + floor
-        gap = search.gap + jnp.where(creeps(diagonal, run.diagonal), jnp.inf, 0)
+        gap = jnp.maximum(search.gap, least) * doubt(diagonal, run.diagonal, penalty.l2)
         streak = jnp.where(gap < tol * size, run.streak + 1, 0)
         quadratic = (run.trials > 0) & (gap < jnp.minimum(tol, TOLERANCE) * size)
         after_last_step = gap * jnp.where(quadratic, jnp.minimum(1, gap / old.gap), 1) ** 2

@@ -15,6 +15,7 @@ import numpy as np
 from jaxlr.limits import MOST_HESSIAN_ROWS
 from jaxlr.optimize.curvature import Curvature, Diagonal, Exact, Kind, PerClass, Shared
 from jaxlr.optimize.problem import Problem
+from jaxlr.optimize.search import TINY
 from jaxlr.storage.table import Table
 
 _CALL = 150_000  # Nanoseconds of Python around a pass.
@@ -104,24 +105,30 @@ class Plan(NamedTuple):
         """The best option that the steps so far have paid for, after a small advance."""
         budget = max(3e6, (8 + self.steps) * self.step_cost)
         affordable = [option for option in self.options if option.cost <= budget]
-        # A rough one is tried first, even if the real one is affordable, as it nearly always does.
+        # A rough one is nearly always enough, so it is tried before the real one.
         untried = [option for option in affordable if option.rough and self.current is None]
         return (untried or affordable)[0]
 
-    def due(self, gaps: list[float], target: float) -> bool:
-        """Whether to measure now, given the gaps so far and the one to reach."""
+    def finest(self) -> Option:
+        """The best option that fits in memory, whatever it costs."""
+        return next(option for option in self.options if option.cost < math.inf)
+
+    def due(self, gaps: list[float], target: float) -> Option | None:
+        """What to measure now, if anything, given the gaps so far and the one to reach."""
         best = self.best()
         price = best.cost / self.step_cost
-        # The wait widens, so that secant updates get to learn what the curvature leaves out.
+        # The same kind is not measured again until its steps have paid half its price. The wait
+        # widens, so that secant updates get to learn what the curvature leaves out.
         wait = self.measurements // 8 if best.kind is Exact else 2 + 0.7 * self.steps
-        if not self.steps_since or (
-            best is self.current and self.steps_since <= max(wait, price / 2 - 0.5)
-        ):
-            return False
-        recent = gaps[-min(5, self.steps_since + 1) :]
-        gain = math.log(recent[0] / recent[-1]) / (len(recent) - 1)
+        too_soon = best is self.current and self.steps_since <= max(wait, price / 2 - 0.5)
+        if too_soon or not self.steps_since:
+            return None
+        recent = [math.log(max(TINY, gap)) for gap in gaps[-min(5, self.steps_since + 1) :]]
+        gain = (recent[0] - recent[-1]) / (len(recent) - 1)
+        # It must save more steps than it costs, and a new kind must make up for the lost secants.
         needed = price + 2 if best.kind is (self.current or best).kind else 2 * price + 5
-        return gain < math.log(20) and math.log(recent[-1] / target) > gain * needed
+        slow = gain < math.log(20) and recent[-1] - math.log(max(TINY, target)) > gain * needed
+        return best if slow else None
 
     @property
     def is_trusted(self) -> bool:

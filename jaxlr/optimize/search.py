@@ -9,6 +9,7 @@ TOLERANCE = 1e-10  # The default for the gap to the optimum, relative to the obj
 SINGLE_TOLERANCE = 1e-6  # The same in float32.
 POLISHED = 1e-19  # At default settings, steps that cost next to nothing go on to this.
 LONGEST_STREAK = 25  # The most of those steps.
+TINY = 1e-300  # Stands in for a gap of 0.
 SHORTEST = 1e-14  # A line search gives up when its step has shrunk by this factor.
 
 

@@ -21,7 +21,7 @@ from jaxlr.storage.memory import DenseTable
 
 _L1_TOLERANCE = 1e-16  # Which coefficients are 0 depends on the gradient's last digits.
 _SMALL = 1.5e6  # Nanoseconds for a Hessian, below which a fit is one compiled call.
-_TINY = 5e5  # The same for a warm start, which could reuse its curvature.
+_SMALL_IF_WARM = 5e5  # The same for a warm start, which could reuse its curvature.
 
 
 class Watch(NamedTuple):
@@ -123,13 +123,13 @@ def _follow(points: Iterator[Iterate], stopping: Stopping, watch: Watch) -> Outc
     return Outcome(unpack(current.lifted()), float(current.at.value), status, step, history)
 
 
-def optimum(problem: Problem, start: Start | None, goal: Goal) -> Start:
-    """The optimum, as the start for a similar problem. No history is kept."""
-    outcome = in_one_call(problem, start.point if start else problem.origin(), goal, _TINY)
+def optimum(problem: Problem, start: Start | None, goal: Goal) -> tuple[Start, bool]:
+    """The optimum, as the start for a similar problem, and whether it was reached."""
+    outcome = in_one_call(problem, start.point if start else problem.origin(), goal, _SMALL_IF_WARM)
     if outcome is not None:
-        return Start(pack(outcome.params))
+        return Start(pack(outcome.params)), True
     last = last_of(iterates(problem, start, goal))
-    return Start(last.lifted(), last.curvature)
+    return Start(last.lifted(), last.curvature), last.converged
 
 
 def gap_at(problem: Problem, point: np.ndarray, tol: float) -> float:

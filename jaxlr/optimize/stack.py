@@ -69,14 +69,13 @@ class Stack(NamedTuple):
         options = []
         for option in first.options:
             options.append(Option(option.kind, partial(own, option), size * option.cost))
-            options += [
-                Option(option.kind, partial(borrowed, option), option.cost, True)
-            ] * borrowing
+            if borrowing:
+                options.append(Option(option.kind, partial(borrowed, option), option.cost, True))
         return Plan(options, first.step_cost * (1 + size) / 2)
 
 
-def along_path(stacks: Iterable[Stack], goal: Goal) -> Iterator[np.ndarray]:
-    """The optima of stacks that differ only in their penalties.
+def along_path(stacks: Iterable[Stack], goal: Goal) -> Iterator[tuple[np.ndarray, bool]]:
+    """The optima of stacks that differ only in their penalties, and whether each was reached.
 
     The data's gradient is known where each one ended, so the next one's first step needs no pass.
     """
@@ -85,10 +84,10 @@ def along_path(stacks: Iterable[Stack], goal: Goal) -> Iterator[np.ndarray]:
     for stack in stacks:
         start = start or Start(stack.origin())
         borrowing = not isinstance(start.curvature, Each)
-        at = data and stack.penalty.added_to(data, start.point)
+        at = None if data is None else stack.penalty.added_to(data, start.point)
         start = start._replace(plan=stack.plan(borrowing), at=at)
         last = last_of(descend(stack, start, goal))
         assert last.evaluated is not None
         start = Start(last.evaluated, last.curvature)
         data = stack.penalty.taken_from(last.at, start.point)
-        yield last.point
+        yield last.point, last.converged

@@ -106,7 +106,7 @@ def _statistics(fit: Fit, estimate: Estimate, independent: bool) -> dict[str, An
     free, n_contrasts = problem.penalty.free, len(fit.classes) - 1
     if problem.has_offset and free[-1]:
         only_intercept = problem.penalty._replace(free=np.arange(len(free)) == len(free) - 1)
-        best = optimum(problem._replace(penalty=only_intercept), None, Goal(1e-14))
+        best, _ = optimum(problem._replace(penalty=only_intercept), None, Goal(1e-14))
         null = -float(problem.evaluate(best.point).value)
     else:
         null = -float(problem.origin_value())

@@ -108,6 +108,7 @@ def test_columns_that_number_or_name_the_rows_are_left_out(jaxlr_, people):
     assert "'seat', which only numbers the rows" in report["notes"][1]
     kept = jaxlr_("train t.csv --target sick --json --features age,seat").json
     assert kept["features"] == ["age", "seat"]
+    assert "both name 'age'" in jaxlr_("train t.csv --target sick --features age --drop age").err
 
 
 def settled(jaxlr_, *command):

@@ -88,6 +88,37 @@ def test_a_validation_set_replaces_the_folds():
     assert_allclose(fit.cv.loss, losses, rtol=1e-10)
 
 
+def test_the_path_holds_the_final_fit_under_l1():
+    fit = jaxlr.train(*draw(300, 4, 3, raw=True), l1=[0.1, 0.01], tol=1e-16)
+    for stack, final in zip(fit.cv.path, fit.params, strict=True):
+        assert_allclose(stack[fit.cv.loss.argmin()], final, atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "sentinel"), [("l2", 1e9), ("l2", 1e30), ("l1", 1e30)])
+def test_a_search_sees_past_sentinels(name, sentinel):
+    rng, folds = np.random.default_rng(0), np.arange(500) % 5
+    X = rng.normal(size=(500, 4))
+    y = (2 * X[:, 0] + X[:, 1] + rng.logistic(size=500) > 0).astype(int)
+    X[:2, 0], y[:2] = sentinel, 1
+    cv = jaxlr.train(X, y, folds=folds, **{name: "cv"}).cv
+    assert cv.loss.min() == pytest.approx(curve_by_hand(X, y, folds, name, [cv.best])[0], rel=1e-5)
+    assert cv.loss.min() < 0.47
+
+
+def test_a_search_says_when_its_fits_stall():
+    X, y = draw(200, 3, 2)
+    X[:2, :2] = 1e30
+    with pytest.warns(jaxlr.ConvergenceWarning) as caught:
+        jaxlr.train(X, y, l2=[1.0, 0.01], folds=2)
+    assert "the search did not converge for 2" in str(caught[-1].message)
+
+
+def test_chunks_give_the_same_curve():
+    (X, y), options = draw(600, 4, 3), {"l2": [1.0, 0.01], "folds": np.arange(600) % 3}
+    fit = jaxlr.train(lambda: zip(np.split(X, 3), np.split(y, 3), strict=True), **options)
+    assert_allclose(fit.cv.loss, jaxlr.train(X, y, **options).cv.loss, rtol=1e-6)
+
+
 def test_a_class_of_one_row_keeps_its_column():
     X, y = draw(500, 8, 3)
     y[-1] = 3

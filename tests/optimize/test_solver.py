@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.linear_model import LogisticRegression
@@ -130,6 +131,45 @@ def test_one_huge_value_on_the_wrong_side_pins_its_slope_at_zero(n):
     fit = jaxlr.train(X, y, l2=1, reduction="sum")
     assert fit.converged
     assert fit.loss == pytest.approx(oracle.optimum(X[1:, 1:], y[1:], 1), rel=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("n", [200, 20_000])
+def test_a_huge_value_in_a_column_that_is_mostly_zero_changes_nothing(form, n):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, 2)) * (rng.random((n, 2)) < 20 / n)
+    y = (3 * X[:, 0] + rng.logistic(size=n) > 0).astype(int)
+    X[0, 0], y[0] = 1e30, 1
+    fit = jaxlr.train(form(X), y, l2=1, reduction="sum")
+    assert fit.converged and fit.loss == pytest.approx(oracle.optimum(X[1:], y[1:], 1), rel=1e-9)
+
+
+def test_sentinels_in_rows_of_several_classes_pin_their_column():
+    X, y = draw(300, 4, 3)
+    X[:3, 0] = 999_999_999
+    fit = jaxlr.train(X, y, l2=1, reduction="sum")
+    assert fit.converged and fit.loss == pytest.approx(oracle.optimum(X, y, 1), rel=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlr.ConvergenceWarning")
+@pytest.mark.parametrize("sentinel", [1e12, 1e15, 1e30])
+def test_sentinels_across_a_row_are_never_mistaken_for_the_optimum(sentinel):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 3))
+    y = (X[:, 0] - X[:, 1] + rng.logistic(size=200) > 0).astype(int)
+    X[:2, :2], y[:2] = sentinel, (0, 1)
+    # The two rows tie the first two slopes to each other, and cost log 2 each.
+    tied = np.c_[(X[:, 0] - X[:, 1]) / 2**0.5, X[:, 2]]
+    best = oracle.optimum(tied[2:], y[2:], 2) + 2 * np.log(2)
+    fit = jaxlr.train(X, y, l2=2, reduction="sum")
+    assert fit.status == "stalled" or fit.loss == pytest.approx(best, rel=1e-8)
+
+
+def test_a_column_of_rounding_noise_and_a_few_amounts_is_no_outlier():
+    (X, y), rng = draw(2500, 4, 3), np.random.default_rng(0)
+    X[:, 0] = np.where(rng.random(2500) < 0.05, 1e4 * rng.random(2500), 1e-9 * X[:, 0])
+    fit = jaxlr.train(X, y, l2=1, reduction="sum")
+    assert fit.converged and fit.loss == pytest.approx(oracle.optimum(X, y, 1), rel=1e-9)
 
 
 @pytest.mark.parametrize("tol", [None, 1e-3, 0.5])
