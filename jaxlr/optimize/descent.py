@@ -103,7 +103,7 @@ class _Guide(NamedTuple):
             return plan.finest()
         if gap * self.doubt < target and goal.confirm:
             # Old curvature may be far too high by now, and would then hide part of the gap.
-            return None if plan.is_trusted else plan.current or plan.best()
+            return None if plan.is_trusted and self.doubt == 1 else plan.current or plan.best()
         return plan.due([*gaps[-5:], search.gap], target / self.doubt)
 
     def after(self, search: Search, point: np.ndarray, at: Evaluation) -> "_Guide":

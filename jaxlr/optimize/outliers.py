@@ -40,11 +40,12 @@ def doubt(diagonal: Array, earlier: Array | float, l2: Array, coarse: bool = Fal
 
     It is infinite while their curvature is falling from the `earlier` one. Once that has settled,
     it hides what rounding loses beside it; or all of it, if the curvature is too `coarse` to tell
-    which directions the outliers hold still.
+    which directions the outliers hold still. It is 1 only where there are none.
     """
     xp, info = diagonal.__array_namespace__(), np.finfo(diagonal.dtype)
     excess = diagonal / (_FAR * (diagonal[..., -1:] + l2) + float(info.tiny))
     falling = ((excess > 1) & (diagonal < 0.9 * earlier)).any()
     lost = 1.0 if coarse else 500 * _FAR * float(info.eps)
-    several = (excess > 1).sum() > 1  # One entry alone is put right by scaling it.
-    return xp.where(falling, xp.inf, xp.maximum(1, several * lost * excess.max()))
+    count = (excess > 1).sum()  # One entry alone loses nothing, as scaling puts it right.
+    settled = xp.maximum(1 + (count > 0), (count > 1) * lost * excess.max())
+    return xp.where(falling, xp.inf, settled)

@@ -165,6 +165,13 @@ def test_sentinels_across_a_row_are_never_mistaken_for_the_optimum(sentinel):
     assert fit.status == "stalled" or fit.loss == pytest.approx(best, rel=1e-8)
 
 
+def test_beside_sentinels_only_a_fresh_hessian_confirms_the_gap():
+    (X, y), l2 = draw(2500, 120, 3, seed=205, signal=0.3), 0.00045621899661604033
+    X[[167, 475, 1047], [16, 36, 35]] = 999_999_999
+    fit = jaxlr.train(X, y, l2=l2, reduction="sum")
+    assert fit.converged and fit.loss == pytest.approx(oracle.optimum(X, y, l2), rel=1e-9)
+
+
 def test_a_column_of_rounding_noise_and_a_few_amounts_is_no_outlier():
     (X, y), rng = draw(2500, 4, 3), np.random.default_rng(0)
     X[:, 0] = np.where(rng.random(2500) < 0.05, 1e4 * rng.random(2500), 1e-9 * X[:, 0])
