@@ -83,10 +83,10 @@ def _roles(args: Namespace, names: list[str]) -> Roles:
     roles = Roles(
         find_names([target], names)[0], args.weights and find_names([args.weights], names)[0]
     )
-    named = [roles.weights, *find_names(args.features, names)]
-    if roles.target in named or set(roles) & set(find_names(args.drop, names)):
+    features, dropped = (set(find_names(given, names)) for given in (args.features, args.drop))
+    if roles.target in {roles.weights, *features} or set(roles) & dropped:
         raise ValueError("the target and the weights cannot also be features, or be dropped")
-    if both := set(find_names(args.features, names)) & set(find_names(args.drop, names)):
+    if both := features & dropped:
         raise ValueError(f"--features and --drop both name {listing(sorted(both))}; keep one")
     return roles
 

@@ -29,7 +29,7 @@ _IDLE_STEPS = 20  # Steps that lower neither the objective nor the gap, before g
 _DOUBTED_STEPS = 300  # Tiny steps beside outliers: enough to creep past one of 1e100.
 _MOST_DOUBT = 1e3  # More than this is not made up for by further steps.
 _POLISHING = 4e5  # Nanoseconds that may be spent on digits beyond the tolerance.
-_LONG_POLISHING = 3e6  # The same with no L2, where the coefficients themselves are the result.
+_LONG_POLISHING = 3e6  # The same with L1 or no penalty, where each coefficient will be read.
 
 
 class Goal(NamedTuple):
