@@ -1,8 +1,8 @@
 """Records, arrays and labels as JSON. Only the types listed here are ever built from a file."""
 
-import dataclasses
 import datetime
 import enum
+import inspect
 import math
 from collections.abc import Mapping
 from decimal import Decimal
@@ -18,17 +18,24 @@ from jaxlr.fitting.result import Counts, CrossValidation, Fit, Settings
 from jaxlr.model.params import Params
 from jaxlr.optimize.outcome import History
 
+# The format's own names, which stay as they are when a class is renamed.
 _RECORDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (Fit, Params, History, Schema, Levels, Settings, Counts, CrossValidation)
+    "Fit": Fit,
+    "Params": Params,
+    "History": History,
+    "Schema": Schema,
+    "Levels": Levels,
+    "Settings": Settings,
+    "Counts": Counts,
+    "CrossValidation": CrossValidation,
 }
+_TAGS = {record: tag for tag, record in _RECORDS.items()}
 _SPELLED = {kind.__name__: kind for kind in (float, complex, Decimal, Fraction, UUID)}
 _ISO = {kind.__name__: kind for kind in (datetime.datetime, datetime.date, datetime.time)}
 
 
 def encode(value: Any) -> Any:
     """A JSON scalar, a list for a tuple, or an object whose "type" says what it stands for."""
-    kind = type(value).__name__
     if isinstance(value, enum.Enum) and value == value.value:
         return encode(value.value)
     if isinstance(value, np.datetime64 | np.timedelta64):
@@ -39,11 +46,9 @@ def encode(value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray):
         return _encode_array(value)
-    if _RECORDS.get(kind) is type(value):
-        names = getattr(value, "_fields", None) or [
-            f.name for f in dataclasses.fields(_RECORDS[kind])
-        ]
-        return {"type": kind} | {name: encode(getattr(value, name)) for name in names}
+    if tag := _TAGS.get(type(value)):
+        names = inspect.signature(type(value)).parameters
+        return {"type": tag} | {name: encode(getattr(value, name)) for name in names}
     if isinstance(value, tuple | list):
         return list(map(encode, value))
     if isinstance(value, Mapping):

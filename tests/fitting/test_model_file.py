@@ -17,7 +17,8 @@ import jaxlr
 from jaxlr.data import iris
 
 T_X, T_Y = np.repeat([[0.0], [1.0]], 4, axis=0), [1, 0, 0, 0, 1, 1, 1, 0]
-VERSION_1 = Path(__file__).with_name("model_version_1.json")
+RELEASED = Path(__file__).with_name("version_1")  # Files that release 0.1.0 wrote.
+VERSION_1 = RELEASED / "plain.json"
 
 
 def assert_same(a, b):
@@ -106,6 +107,41 @@ def test_a_version_1_file_still_loads():
     P = jaxlr.predict_proba(fit, pd.DataFrame({"group": ["a", "b"]}))
     np.testing.assert_allclose(P, [[0.75, 0.25], [0.25, 0.75]], atol=1e-9)
     assert fit.classes.tolist() == ["no", "yes"]
+
+
+def released_inputs():
+    """The rows that each released file was trained on, and its options for predicting."""
+    X = iris()[0][::5].reset_index(drop=True)
+    gaps = X.assign(pot=["a", "é", None] * 10, gap=[1.0, np.nan, 3.0, 2.0, 5.0] * 6)
+    days = pd.Categorical([datetime.date(2020, 1, 1 + i % 2) for i in range(30)])
+    return {
+        "search": (gaps, {}),
+        "optimizer": (np.float32(X), {}),
+        "separated": (X, {}),
+        "firth": (X, {"offset": X.sepal_width / 10}),
+        "lasso": (pd.DataFrame({"day": days, "band": pd.cut(X.sepal_width, 2)}), {}),
+        "command": (X, {}),
+    }
+
+
+def assert_holds(new, old):
+    """Every value of the old JSON is in the new, at the same place."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert_holds(new[key], value)
+    else:
+        assert new == old
+
+
+@pytest.mark.parametrize("name", released_inputs())
+def test_a_released_file_opens_whole_and_predicts_as_it_did(name, tmp_path):
+    fit, (X, options) = jaxlr.load(RELEASED / f"{name}.json"), released_inputs()[name]
+    then = json.loads(RELEASED.with_name("version_1_probabilities.json").read_text())[name]
+    rounding = 16 * np.finfo(fit.params.coef.dtype).eps
+    np.testing.assert_allclose(jaxlr.predict_proba(fit, X, **options)[:3], then, atol=rounding)
+    jaxlr.save(fit, tmp_path / "again")
+    paths = tmp_path / "again", RELEASED / f"{name}.json"
+    assert_holds(*(json.loads(path.read_text())["fit"] for path in paths))
 
 
 @pytest.mark.parametrize(
