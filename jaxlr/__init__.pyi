@@ -28,8 +28,8 @@ from .model.functions import softmax as softmax
 from .model.functions import softmax_cross_entropy as softmax_cross_entropy
 from .model.params import Params as Params
 from .model.params import init_params as init_params
-from .optimize.optimizers import sgd as sgd
-from .optimize.traceable import solve as solve
-from .optimize.update import update_step as update_step
+from .optimizers.sgd import sgd as sgd
+from .optimizers.update import update_step as update_step
+from .solver.traceable import solve as solve
 from .statistics.inference import Summary as Summary
 from .statistics.inference import summary as summary

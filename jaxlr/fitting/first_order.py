@@ -15,14 +15,14 @@ from jaxlr.model.objective import Batch
 from jaxlr.model.params import Params
 from jaxlr.model.products import Dense, Scaling
 from jaxlr.model.sparse import HostSparse
-from jaxlr.optimize.epoch_loop import Method, Task, Validation
-from jaxlr.optimize.epochs import Driver, capacity_for, optimize
-from jaxlr.optimize.gradients import evaluate
-from jaxlr.optimize.optimizers import find_state
-from jaxlr.optimize.outcome import Outcome
-from jaxlr.optimize.problem import Evaluation, Problem
-from jaxlr.optimize.programs import as_argument
-from jaxlr.optimize.search import SINGLE_TOLERANCE, TOLERANCE
+from jaxlr.optimizers.epoch_loop import Method, Task, Validation
+from jaxlr.optimizers.epochs import Driver, capacity_for, optimize
+from jaxlr.optimizers.gradients import evaluate
+from jaxlr.optimizers.programs import as_argument
+from jaxlr.optimizers.sgd import find_state
+from jaxlr.solver.outcome import Outcome
+from jaxlr.solver.problem import Evaluation, Problem
+from jaxlr.solver.search import SINGLE_TOLERANCE, TOLERANCE
 from jaxlr.storage.devices import DeviceTable
 from jaxlr.storage.memory import HostTable
 from jaxlr.storage.pieces import shareable

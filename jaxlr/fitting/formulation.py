@@ -16,7 +16,7 @@ from jaxlr.fitting.units import Moments, Units, moments, rough_scaling, uncentre
 from jaxlr.model.arguments import require_shape
 from jaxlr.model.params import Params, class_shape
 from jaxlr.model.products import Scaling
-from jaxlr.optimize.problem import Penalty, Problem
+from jaxlr.solver.problem import Penalty, Problem
 
 
 class Formulation(NamedTuple):

@@ -13,8 +13,8 @@ from jaxlr.errors import (
     listing,
 )
 from jaxlr.fitting.options import Options
-from jaxlr.optimize.outcome import Outcome
-from jaxlr.optimize.separation import Diagnosis
+from jaxlr.solver.outcome import Outcome
+from jaxlr.solver.separation import Diagnosis
 
 _HARD_DATA = "remove sentinel values such as 1e30, drop nearly dependent columns, or raise tol"
 

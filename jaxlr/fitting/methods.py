@@ -12,13 +12,13 @@ from jaxlr.fitting.units import with_centred_intercepts
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch
 from jaxlr.model.params import Params
-from jaxlr.optimize.firth import with_firth
-from jaxlr.optimize.gradients import MEASURES
-from jaxlr.optimize.outcome import Outcome
-from jaxlr.optimize.problem import Problem, measure_by_hand
-from jaxlr.optimize.separation import Diagnosis, diagnose
-from jaxlr.optimize.solver import Watch, gap_at, minimize
-from jaxlr.optimize.spans import least_norm
+from jaxlr.solver.firth import with_firth
+from jaxlr.solver.outcome import Outcome
+from jaxlr.solver.problem import Problem, measure_by_hand
+from jaxlr.solver.separation import Diagnosis, diagnose
+from jaxlr.solver.solver import Watch, gap_at, minimize
+from jaxlr.solver.spans import least_norm
+from jaxlr.solver.witnesses import MEASURES
 from jaxlr.storage.memory import in_memory
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlr.data.schema import Missing
 from jaxlr.model.arguments import Reduction, require_reduction
-from jaxlr.optimize.outcome import Stopping
+from jaxlr.solver.outcome import Stopping
 
 
 class Options(NamedTuple):
@@ -123,11 +123,11 @@ def _require_compatible(options: Options) -> None:
         if applies:
             raise ValueError(message)
     if options.gradient is not None:
-        from jaxlr.optimize.gradients import require_gradient
+        from jaxlr.optimizers.gradients import require_gradient
 
         require_gradient(options.gradient)
     if options.optimizer is not None:
-        from jaxlr.optimize.optimizers import require_optimizer, sgd_rate
+        from jaxlr.optimizers.sgd import require_optimizer, sgd_rate
 
         require_optimizer(options.optimizer)
         if has_l1 and sgd_rate(options.optimizer.update) is None:

@@ -10,7 +10,7 @@ from jaxlr.data.schema import Schema
 from jaxlr.errors import listing, printable
 from jaxlr.model.arguments import Reduction
 from jaxlr.model.params import Params
-from jaxlr.optimize.outcome import History, Status
+from jaxlr.solver.outcome import History, Status
 
 
 class Settings(NamedTuple):

@@ -17,10 +17,10 @@ from jaxlr.model.hessians import unpack
 from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array, Params
 from jaxlr.model.sparse import HostSparse
-from jaxlr.optimize.curvature import Diagonal
-from jaxlr.optimize.descent import Goal, Start
-from jaxlr.optimize.solver import optimum
-from jaxlr.optimize.stack import MOST_MEMBERS, Stack, along_path
+from jaxlr.solver.curvature import Diagonal
+from jaxlr.solver.descent import Goal, Start
+from jaxlr.solver.solver import optimum
+from jaxlr.solver.stack import MOST_MEMBERS, Stack, along_path
 from jaxlr.storage.table import Table
 
 _CANDIDATES = 20

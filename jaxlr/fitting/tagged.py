@@ -16,7 +16,7 @@ from jaxlr.data.arrays import is_pandas
 from jaxlr.data.schema import Levels, Schema
 from jaxlr.fitting.result import Counts, CrossValidation, Fit, Settings
 from jaxlr.model.params import Params
-from jaxlr.optimize.outcome import History
+from jaxlr.solver.outcome import History
 
 # The format's own names, which stay as they are when a class is renamed.
 _RECORDS: dict[str, Any] = {

@@ -20,8 +20,8 @@ from jaxlr.fitting.result import Counts, CrossValidation, Fit, Settings
 from jaxlr.fitting.selection import choose_penalty
 from jaxlr.model.arguments import Reduction
 from jaxlr.model.params import Params
-from jaxlr.optimize.gradients import Gradient
-from jaxlr.optimize.outcome import Outcome
+from jaxlr.optimizers.gradients import Gradient
+from jaxlr.solver.outcome import Outcome
 from jaxlr.storage.threads import single_threaded_blas
 
 Strength = float | Sequence[float] | np.ndarray | Literal["cv"]

@@ -10,7 +10,7 @@ from jaxlr.model.hessians import pack
 from jaxlr.model.objective import Batch, link_of
 from jaxlr.model.params import Array, Params, class_shape
 from jaxlr.model.products import Matrix, Scaling, einsum
-from jaxlr.optimize.outliers import centre_and_reach, usual_size
+from jaxlr.solver.outliers import centre_and_reach, usual_size
 from jaxlr.storage.table import Table, numeric_part
 
 

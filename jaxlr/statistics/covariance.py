@@ -13,7 +13,7 @@ from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array
 from jaxlr.model.products import Coded, Matrix
 from jaxlr.model.softmax_rows import pair_products
-from jaxlr.optimize.separation import contrast_hessian
+from jaxlr.solver.separation import contrast_hessian
 from jaxlr.storage.memory import HostTable
 from jaxlr.storage.table import Table, numeric_part
 

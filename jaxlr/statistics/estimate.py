@@ -12,11 +12,11 @@ from jaxlr.fitting.formulation import Formulation, formulate
 from jaxlr.fitting.options import Options
 from jaxlr.fitting.result import Fit
 from jaxlr.model.hessians import pack
-from jaxlr.optimize.curvature import with_hessian
-from jaxlr.optimize.firth import with_firth
-from jaxlr.optimize.problem import Problem
-from jaxlr.optimize.separation import Diagnosis, contrast_hessian, contrasts_of, diagnose
-from jaxlr.optimize.spans import split
+from jaxlr.solver.curvature import with_hessian
+from jaxlr.solver.firth import with_firth
+from jaxlr.solver.problem import Problem
+from jaxlr.solver.separation import Diagnosis, contrast_hessian, contrasts_of, diagnose
+from jaxlr.solver.spans import split
 
 _OTHER_DATA = (
     "these are not the rows that the model was trained on ({}), and standard errors hold only for "

@@ -11,9 +11,9 @@ from jaxlr.data.chunks import Given
 from jaxlr.data.factors import items
 from jaxlr.fitting.formulation import Formulation
 from jaxlr.fitting.result import Fit
-from jaxlr.optimize.descent import Goal
-from jaxlr.optimize.problem import measure_by_hand
-from jaxlr.optimize.solver import optimum
+from jaxlr.solver.descent import Goal
+from jaxlr.solver.problem import measure_by_hand
+from jaxlr.solver.solver import optimum
 from jaxlr.statistics.covariance import cluster_spread, row_spread
 from jaxlr.statistics.estimate import Estimate, estimate_of, reload, require_valid
 from jaxlr.statistics.report import LikelihoodRatio, Summary

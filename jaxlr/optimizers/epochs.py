@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlr.model.hessians import pack
 from jaxlr.model.params import Params
-from jaxlr.optimize.epoch_loop import (
+from jaxlr.optimizers.epoch_loop import (
     Mark,
     Method,
     Record,
@@ -21,7 +21,7 @@ from jaxlr.optimize.epoch_loop import (
     gap_units,
     run_epochs,
 )
-from jaxlr.optimize.outcome import History, Outcome, Status, Stopping
+from jaxlr.solver.outcome import History, Outcome, Status, Stopping
 from jaxlr.storage.threads import to_host
 
 _CALL_SECONDS = 0.2

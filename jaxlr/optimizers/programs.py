@@ -18,7 +18,7 @@ from jax.extend.core import jaxpr_as_fun
 from jax.tree_util import Partial
 
 from jaxlr.model.params import Array, Params
-from jaxlr.optimize.optimizers import Optimizer, find_state, require_optimizer, sgd_rate
+from jaxlr.optimizers.sgd import Optimizer, find_state, require_optimizer, sgd_rate
 
 ValueFunction = Callable[[Params], Array]
 

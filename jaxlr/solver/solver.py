@@ -9,14 +9,14 @@ import jax
 import numpy as np
 
 from jaxlr.model.hessians import pack, unpack
-from jaxlr.optimize.curvature import Exact
-from jaxlr.optimize.descent import MOST_STEPS, Goal, Iterate, Start, last_of
-from jaxlr.optimize.newton import Limits, newton_on_piece
-from jaxlr.optimize.outcome import History, Outcome, Status, Stopping
-from jaxlr.optimize.planning import cost_of
-from jaxlr.optimize.problem import Problem
-from jaxlr.optimize.reductions import iterates
-from jaxlr.optimize.search import POLISHED, TOLERANCE
+from jaxlr.solver.curvature import Exact
+from jaxlr.solver.descent import MOST_STEPS, Goal, Iterate, Start, last_of
+from jaxlr.solver.newton import Limits, newton_on_piece
+from jaxlr.solver.outcome import History, Outcome, Status, Stopping
+from jaxlr.solver.planning import cost_of
+from jaxlr.solver.problem import Problem
+from jaxlr.solver.reductions import iterates
+from jaxlr.solver.search import POLISHED, TOLERANCE
 from jaxlr.storage.memory import DenseTable
 
 _L1_TOLERANCE = 1e-16  # Which coefficients are 0 depends on the gradient's last digits.

@@ -10,9 +10,9 @@ import scipy.linalg
 
 from jaxlr.model.products import Dense, Matrix, Scaling
 from jaxlr.model.sparse import HostSparse
-from jaxlr.optimize.descent import Goal, Iterate, Start, descend
-from jaxlr.optimize.planning import Plan, draw_sample, step_cost
-from jaxlr.optimize.problem import Penalty, Problem
+from jaxlr.solver.descent import Goal, Iterate, Start, descend
+from jaxlr.solver.planning import Plan, draw_sample, step_cost
+from jaxlr.solver.problem import Penalty, Problem
 from jaxlr.storage.memory import HostTable, in_memory
 from jaxlr.storage.table import Table
 

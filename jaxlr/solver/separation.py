@@ -19,11 +19,11 @@ from jaxlr.model.hessians import assemble, pack, row_mass, unpack, weighted_gram
 from jaxlr.model.objective import Batch, batch_logits, link_of, sum_over_rows
 from jaxlr.model.params import Array
 from jaxlr.model.softmax_rows import others, pair_products, probabilities
-from jaxlr.optimize.curvature import Diagonal, Exact, Inverse, with_hessian
-from jaxlr.optimize.newton import hessian_times
-from jaxlr.optimize.planning import cost_of, draw_sample
-from jaxlr.optimize.problem import Problem, centred
-from jaxlr.optimize.spans import EPS, INVOLVED, Span, column_span, split
+from jaxlr.solver.curvature import Diagonal, Exact, Inverse, with_hessian
+from jaxlr.solver.newton import hessian_times
+from jaxlr.solver.planning import cost_of, draw_sample
+from jaxlr.solver.problem import Problem, centred
+from jaxlr.solver.spans import EPS, INVOLVED, Span, column_span, split
 
 
 def probability_floor(n_rows: int, eps: float = EPS) -> float:

@@ -12,11 +12,11 @@ from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch, data_loss, link_of, objective
 from jaxlr.model.params import Array, Params, class_shape
 from jaxlr.model.products import Scaling, einsum
-from jaxlr.optimize.newton import MOST_FACTORED, Limits, newton, solve_factored, solve_hessian
-from jaxlr.optimize.outliers import centre_and_reach
-from jaxlr.optimize.problem import Penalty, centred, loss_and_gradient
-from jaxlr.optimize.search import POLISHED, SINGLE_TOLERANCE, TOLERANCE
-from jaxlr.optimize.separation import count_retreats, floored_sums, probability_floor
+from jaxlr.solver.newton import MOST_FACTORED, Limits, newton, solve_factored, solve_hessian
+from jaxlr.solver.outliers import centre_and_reach
+from jaxlr.solver.problem import Penalty, centred, loss_and_gradient
+from jaxlr.solver.search import POLISHED, SINGLE_TOLERANCE, TOLERANCE
+from jaxlr.solver.separation import count_retreats, floored_sums, probability_floor
 from jaxlr.storage.table import GLIMPSE_ROWS
 
 

@@ -7,9 +7,9 @@ from jaxlr.model import sigmoid_rows
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch, batch_logits, sum_over_rows
 from jaxlr.model.params import Array
-from jaxlr.optimize.curvature import Exact
-from jaxlr.optimize.problem import Evaluation, Problem, loss_and_gradient
-from jaxlr.optimize.spans import Span, column_span
+from jaxlr.solver.curvature import Exact
+from jaxlr.solver.problem import Evaluation, Problem, loss_and_gradient
+from jaxlr.solver.spans import Span, column_span
 from jaxlr.storage.table import Table
 
 

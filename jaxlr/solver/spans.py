@@ -7,7 +7,7 @@ import numpy as np
 from jaxlr.model.hessians import weighted_grams
 from jaxlr.model.objective import Batch
 from jaxlr.model.params import Array
-from jaxlr.optimize.problem import Problem
+from jaxlr.solver.problem import Problem
 from jaxlr.storage.table import Table
 
 EPS = float(np.finfo(float).eps)

@@ -11,10 +11,10 @@ from jax.tree_util import Partial
 from jaxlr.model.arguments import prepare
 from jaxlr.model.objective import Batch, objective
 from jaxlr.model.params import Array, Params
-from jaxlr.optimize.gradients import Gradient, evaluate, require_gradient
-from jaxlr.optimize.optimizers import Optimizer
-from jaxlr.optimize.problem import Evaluation
-from jaxlr.optimize.programs import as_argument
+from jaxlr.optimizers.gradients import Gradient, evaluate, require_gradient
+from jaxlr.optimizers.programs import as_argument
+from jaxlr.optimizers.sgd import Optimizer
+from jaxlr.solver.problem import Evaluation
 
 
 class StepInfo(NamedTuple):

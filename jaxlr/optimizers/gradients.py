@@ -7,18 +7,15 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxlr.model.arguments import require_shape
-from jaxlr.model.hessians import pack, unpack
-from jaxlr.model.objective import Batch, by_autodiff, by_hand, data_loss
+from jaxlr.model.hessians import pack
+from jaxlr.model.objective import Batch, by_autodiff, by_hand
 from jaxlr.model.params import Array, Params
 from jaxlr.model.products import Dense
-from jaxlr.model.rounding import disagreement, leading_bound, rounding_bound
-from jaxlr.model.sparse import HostSparse
-from jaxlr.optimize.problem import Evaluation, Measure, loss_and_gradient, measure_by_hand
+from jaxlr.model.rounding import disagreement, leading_bound
+from jaxlr.solver.problem import Evaluation
 from jaxlr.storage.pieces import block_for, blocked_total
-from jaxlr.storage.table import Table
 
 Gradient = Literal["manual", "autodiff", "both"] | Callable[[Params, Array, Array], Any]
 
@@ -73,39 +70,3 @@ def _users(function: Callable[..., Any], params: Params, batch: Batch) -> Params
     for name, given, wanted in zip(Params._fields, result, params, strict=True):
         require_shape(f"the gradient function's {name}", given, wanted.shape)
     return result
-
-
-def _traceable(batch: Batch) -> Batch:
-    return batch._replace(X=batch.X.traceable()) if isinstance(batch.X, HostSparse) else batch
-
-
-_autodiff = jax.jit(jax.value_and_grad(lambda point, batch: data_loss(unpack(point), batch)))
-
-
-def _by_autodiff(point: Array, batch: Batch) -> Evaluation:
-    return Evaluation(*_autodiff(point, _traceable(batch)))
-
-
-def _both(point: Array, batch: Batch) -> tuple[Evaluation, Evaluation, Array]:
-    leading = leading_bound(unpack(point), batch)
-    return loss_and_gradient(point, batch), _by_autodiff(point, batch), leading
-
-
-def _bound(point: Array, batch: Batch) -> Array:
-    return pack(rounding_bound(unpack(point), _traceable(batch), 0.0).bound)
-
-
-def _measure_both(table: Table, point: np.ndarray) -> Evaluation:
-    """As `disagreement`, from the host: a table's passes cannot run inside a traced `cond`."""
-    manual, automatic, leading = table.total(_both, point)
-    gap = abs(manual.gradient - automatic.gradient)
-    if not (ratio := (gap / leading).max()) <= 1:
-        ratio = (gap / table.total(_bound, point)).max()
-    return manual._replace(disagreement=ratio)
-
-
-MEASURES: dict[str, Measure] = {
-    "manual": measure_by_hand,
-    "autodiff": lambda table, point: table.total(_by_autodiff, point),
-    "both": _measure_both,
-}

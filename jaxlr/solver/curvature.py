@@ -12,7 +12,7 @@ from jaxlr.model.hessians import assemble, pack, pair_grams, row_mass, unpack, w
 from jaxlr.model.objective import Batch, batch_logits, by_rows, link_of, sum_over_rows
 from jaxlr.model.params import Array
 from jaxlr.model.softmax_rows import others, probabilities
-from jaxlr.optimize.problem import Evaluation, Penalty, loss_and_gradient
+from jaxlr.solver.problem import Evaluation, Penalty, loss_and_gradient
 from jaxlr.storage.table import Table
 
 Inverse = Callable[[np.ndarray], np.ndarray]

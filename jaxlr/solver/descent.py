@@ -8,12 +8,12 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from jaxlr.optimize.curvature import Curvature, Exact
-from jaxlr.optimize.directions import Compass, Secant, compass_for
-from jaxlr.optimize.outliers import doubt
-from jaxlr.optimize.planning import Option, Plan
-from jaxlr.optimize.problem import Evaluation, Objective, Problem
-from jaxlr.optimize.search import (
+from jaxlr.solver.curvature import Curvature, Exact
+from jaxlr.solver.directions import Compass, Secant, compass_for
+from jaxlr.solver.outliers import doubt
+from jaxlr.solver.planning import Option, Plan
+from jaxlr.solver.problem import Evaluation, Objective, Problem
+from jaxlr.solver.search import (
     LONGEST_STREAK,
     POLISHED,
     SHORTEST,

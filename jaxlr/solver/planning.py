@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlr.limits import MOST_HESSIAN_ROWS
-from jaxlr.optimize.curvature import Curvature, Diagonal, Exact, Kind, PerClass, Shared
-from jaxlr.optimize.problem import Problem
-from jaxlr.optimize.search import TINY
+from jaxlr.solver.curvature import Curvature, Diagonal, Exact, Kind, PerClass, Shared
+from jaxlr.solver.problem import Problem
+from jaxlr.solver.search import TINY
 from jaxlr.storage.table import Table
 
 _CALL = 150_000  # Nanoseconds of Python around a pass.

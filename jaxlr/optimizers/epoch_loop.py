@@ -12,11 +12,11 @@ from jax.tree_util import Partial
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch, data_loss, sum_over_rows
 from jaxlr.model.params import Array, Params
-from jaxlr.optimize.directions import soft_threshold, steepest
-from jaxlr.optimize.gradients import Gradient, compares, evaluate
-from jaxlr.optimize.optimizers import model_params, sgd_rate
-from jaxlr.optimize.problem import Evaluation
-from jaxlr.optimize.update import Step
+from jaxlr.optimizers.gradients import Gradient, compares, evaluate
+from jaxlr.optimizers.sgd import model_params, sgd_rate
+from jaxlr.optimizers.update import Step
+from jaxlr.solver.directions import soft_threshold, steepest
+from jaxlr.solver.problem import Evaluation
 from jaxlr.storage.pieces import block_for, blocked_total
 
 _GATHERED_BYTES = 2**21

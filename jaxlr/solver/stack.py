@@ -12,10 +12,10 @@ import jax
 import numpy as np
 
 from jaxlr.model.objective import Batch
-from jaxlr.optimize.curvature import Borrowed, Each
-from jaxlr.optimize.descent import Goal, Start, descend, last_of
-from jaxlr.optimize.planning import Option, Plan
-from jaxlr.optimize.problem import Evaluation, Penalty, Problem, loss_and_gradient
+from jaxlr.solver.curvature import Borrowed, Each
+from jaxlr.solver.descent import Goal, Start, descend, last_of
+from jaxlr.solver.planning import Option, Plan
+from jaxlr.solver.problem import Evaluation, Penalty, Problem, loss_and_gradient
 from jaxlr.storage.table import Table
 
 MOST_MEMBERS = 6

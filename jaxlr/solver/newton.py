@@ -13,10 +13,10 @@ from jaxlr.model.hessians import assemble, data_hessian_times, pack, unpack
 from jaxlr.model.objective import Batch
 from jaxlr.model.params import Array
 from jaxlr.model.products import Scaling
-from jaxlr.optimize.curvature import Diagonal, balanced, diagonal_sums, hessian_blocks, with_hessian
-from jaxlr.optimize.outliers import doubt
-from jaxlr.optimize.problem import Evaluation, Penalty, centred, loss_and_gradient
-from jaxlr.optimize.search import LONGEST_STREAK, TOLERANCE, Search, accepts, aim, shortened
+from jaxlr.solver.curvature import Diagonal, balanced, diagonal_sums, hessian_blocks, with_hessian
+from jaxlr.solver.outliers import doubt
+from jaxlr.solver.problem import Evaluation, Penalty, centred, loss_and_gradient
+from jaxlr.solver.search import LONGEST_STREAK, TOLERANCE, Search, accepts, aim, shortened
 from jaxlr.storage.pieces import Piece, block_by_block
 from jaxlr.storage.table import RowSum
 from jaxlr.storage.threads import ON_ONE_CORE

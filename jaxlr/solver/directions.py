@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg.blas import daxpy, dger
 
 from jaxlr.model.params import Array
-from jaxlr.optimize.curvature import Curvature, Exact, Inverse, balanced, cholesky, cholesky_solve
-from jaxlr.optimize.problem import Objective, Penalty
+from jaxlr.solver.curvature import Curvature, Exact, Inverse, balanced, cholesky, cholesky_solve
+from jaxlr.solver.problem import Objective, Penalty
 
 
 class Secant(NamedTuple):

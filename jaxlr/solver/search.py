@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from jaxlr.model.params import Array
-from jaxlr.optimize.problem import Evaluation
+from jaxlr.solver.problem import Evaluation
 
 TOLERANCE = 1e-10  # The default for the gap to the optimum, relative to the objective.
 SINGLE_TOLERANCE = 1e-6  # The same in float32.

@@ -1,1 +1,0 @@
-"""Optimisation: the update step, compiled epochs, and the default solver."""

@@ -1,0 +1,1 @@
+"""Plain SGD and optax optimizers: the update step, and compiled epochs of it."""

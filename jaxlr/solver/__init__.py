@@ -1,0 +1,1 @@
+"""The default solver, and the proof of its answer."""
