@@ -91,6 +91,8 @@ def checked_case(params: Any, X: Any, y: Any, options: Mapping[str, Any]) -> Cas
     case = Case(Params(*map(as_numpy, params)), as_numpy(X), as_numpy(y), given)
     if case.y.dtype.kind not in "biufV":
         raise ValueError(f"y has dtype {case.y.dtype}; encode the labels as class indices 0, 1, …")
+    if case.X.ndim != 2:
+        raise ValueError(f"X has shape {case.X.shape}, but must be (rows, features)")
     case = case.astype(working_dtype(case.X, case.params.coef))
     jax.eval_shape(lambda *arguments: prepare(*arguments, **_shapes(case)), *case.arguments)
     _require_values(case)

@@ -12,7 +12,7 @@ from jaxlr.check import reference, strategies
 from jaxlr.check.matrices import logits, matrices, probabilities, stack, unstack
 from jaxlr.check.regimes import DTYPES, MODELS, REGIMES
 from jaxlr.check.tolerance import tolerance
-from jaxlr.model import objective, sigmoid_rows, softmax_rows
+from jaxlr.model import sigmoid_rows, softmax_rows
 from scripts.planted_bugs import BUGS, plant
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -93,12 +93,12 @@ def kinked_entropy(z, y):
         (sigmoid_rows, "cross_entropy", kinked_entropy, "zero weights"),
     ],
 )
-def test_the_property_fails_on_the_usual_row_formulas(module, name, usual_form, sweep, monkeypatch):
+def test_the_property_fails_on_the_usual_row_formulas(
+    module, name, usual_form, sweep, monkeypatch, request
+):
     monkeypatch.setattr(module, name, usual_form)
-    # New functions, because JAX has cached the traces of the old ones.
-    hand, value = objective.by_hand.__wrapped__, objective.objective.__wrapped__
-    monkeypatch.setattr("jaxlr.model.functions.by_hand", jax.jit(lambda *args: hand(*args)))
-    monkeypatch.setattr("jaxlr.model.functions.by_autodiff", jax.jit(jax.value_and_grad(value)))
+    jax.clear_caches()  # They hold traces of the right formulas, and then of the wrong ones.
+    request.addfinalizer(jax.clear_caches)
     assert_the_property_fails([sweep])
 
 
