@@ -1,25 +1,22 @@
 """Training on a batch that lives on the device: with an optimizer, or with the user's gradient."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
-import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxlr.fitting.formulation import Formulation
 from jaxlr.fitting.progress import Report
+from jaxlr.model.compiling import compiled, require_xla
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch
 from jaxlr.model.params import Params
 from jaxlr.model.products import Dense, Scaling
 from jaxlr.model.sparse import HostSparse
-from jaxlr.optimizers.epoch_loop import Method, Task, Validation
-from jaxlr.optimizers.epochs import Driver, capacity_for, optimize
-from jaxlr.optimizers.gradients import evaluate
-from jaxlr.optimizers.programs import as_argument
-from jaxlr.optimizers.sgd import find_state
+from jaxlr.optimizers.epoch_loop import LoopOptions, Validation
+from jaxlr.optimizers.epochs import TrainingProblem, capacity_for, optimize
+from jaxlr.optimizers.gradients import choose_gradient, evaluate
 from jaxlr.solver.outcome import Outcome
 from jaxlr.solver.problem import Evaluation, Problem
 from jaxlr.solver.search import SINGLE_TOLERANCE, TOLERANCE
@@ -63,14 +60,22 @@ def _whole(table: Table) -> Batch:
 
 
 def _on_device(batch: Batch, scaling: Scaling, dtype: type, batch_size: int | None = None) -> Batch:
-    X = batch.X
-    if scaling.fill is not None or scaling.centre.any() or (scaling.scale != 1).any():
-        X = X.scaled(scaling)
-    if isinstance(X, HostSparse):
-        X = X.traceable(batch_size)
-    X = X.entrywise(lambda v: shareable(v, dtype) if isinstance(v, np.ndarray) else v.astype(dtype))
+    require_xla()
+    X, changes = batch.X, scaling.centre.any() or (scaling.scale != 1).any()
+    units = scaling if changes or scaling.fill is not None else None
+    if isinstance(X, Dense) and isinstance(X.values, jax.Array):
+        X = X if units is None and X.values.dtype == dtype else _converted(X, units, dtype)
+    else:
+        X = X if units is None else X.scaled(units)
+        X = X.traceable(batch_size) if isinstance(X, HostSparse) else X
+        X = X.entrywise(lambda values: shareable(values, dtype))
     rest = jax.tree.map(lambda v: v.astype(dtype) if v.dtype.kind == "f" else v, batch[1:])
     return jax.device_put(Batch(X, *rest))
+
+
+@compiled(static_argnames="dtype")
+def _converted(X: Dense, scaling: Scaling | None, dtype: type) -> Dense:
+    return Dense((X if scaling is None else X.scaled(scaling)).values.astype(dtype))
 
 
 def _reduced(formulation: Formulation, dtype: type, batch_size: int | None = None) -> Batch:
@@ -88,11 +93,10 @@ def _reduced(formulation: Formulation, dtype: type, batch_size: int | None = Non
 def with_users_gradient(formulation: Formulation, problem: Problem) -> Problem:
     """The default solver's problem with the user's function for the whole objective's gradient."""
     batch, divisor, l2 = _reduced(formulation, np.float64), formulation.divisor, problem.penalty.l2
+    choice = choose_gradient(formulation.options.gradient, unpack(np.zeros(problem.shape)), batch)
 
     def measure(table: Table, point: np.ndarray) -> Evaluation:
-        at = to_host(
-            evaluate(unpack(point), batch, l2[:-1] / divisor, formulation.options.gradient)
-        )
+        at = to_host(evaluate(unpack(point), batch, l2[:-1] / divisor, choice))
         data_value = divisor * at.value - (l2 * point * point).sum() / 2
         return Evaluation(data_value, divisor * pack(at.gradient) - l2 * point, at.disagreement)
 
@@ -125,30 +129,23 @@ def run_optimizer(
     epochs = default_epochs if options.epochs is None else options.epochs
     l2, l1, free = literal.penalty(options.l2, options.l1)
     l2, l1 = ((values / literal.divisor).astype(dtype) for values in (l2, l1))
-    batch, params = _reduced(literal, dtype, batch_size), unpack(start.astype(dtype))
-    validation = held_out and _validation(literal, held_out, dtype)
-    with jax.enable_x64(not single):
-        params = jax.device_put(params)
-        opt_state = options.optimizer.init(params)
-        if batch_size and find_state(opt_state, optax.ScaleByLBFGSState) is not None:
-            raise ValueError(
-                "L-BFGS cannot work on minibatches: it learns curvature from the difference of two "
-                "gradients of one objective; leave batch_size out"
-            )
-        task = Task(
-            update=as_argument(options.optimizer, params, opt_state),
-            batch=batch,
+    summed, recorded = options.reduction == "sum", options.record_params
+    loop = LoopOptions(
+        batch_size, summed, recorded, capacity_for(n, batch_size, start.size * recorded)
+    )
+    stopping = options.stopping._replace(epochs=epochs, tol=tol)
+    with jax.set_mesh(None):  # The rows are placed here, whatever mesh the caller's code runs on.
+        problem = TrainingProblem(
+            batch=_reduced(literal, dtype, batch_size),
             l2=l2[:-1],
             l1=l1 if l1.any() else None,
             free=None if free.all() else Params(free[:-1], free[-1]),
-            validation=validation,
-            floor=dtype(floor / literal.divisor),
+            validation=held_out and _validation(literal, held_out, dtype),
+            loss_floor=floor / literal.divisor,
+            gap_at=gap_at,
         )
-        capacity = capacity_for(n, batch_size, start.size * options.record_params)
-        gradient: Any = options.gradient or "both"
-        method = Method(
-            gradient, batch_size, options.reduction == "sum", options.record_params, capacity
-        )
-        stopping = options.stopping._replace(epochs=epochs, tol=tol)
-        driver = Driver(stopping, options.seed, gap_at, report)
-        return optimize(task, method, params, opt_state, driver)
+        params, gradient = unpack(start.astype(dtype)), options.gradient or "both"
+        with jax.enable_x64(not single):
+            return optimize(
+                problem, params, options.optimizer, gradient, loop, stopping, options.seed, report
+            )

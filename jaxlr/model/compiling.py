@@ -9,7 +9,8 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial, wraps
 from typing import Any
 
@@ -52,7 +53,7 @@ def compiled(
         leaves, structure = jax.tree_util.tree_flatten((dynamic, keywords))
         types = [(getattr(v, "shape", ()), getattr(v, "dtype", None)) for v in leaves]
         # JAX takes compiler options for the outermost program only.
-        one_core = on_one_core and not _under_a_trace() and _on_cpu(leaves)
+        one_core = on_one_core and not under_a_trace() and _on_cpu(leaves)
         return _cached_jit(function, names, one_core, (structure, *constants, *types))
 
     @wraps(function)
@@ -64,6 +65,15 @@ def compiled(
 
     call.lower = lower  # type: ignore[attr-defined]
     return call
+
+
+@contextmanager
+def default_promotion() -> Iterator[None]:
+    """JAX's default rules for broadcasting and mixing dtypes, which jaxlr and optax rely on."""
+    import jax
+
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 class _Tracing(threading.local):
@@ -80,7 +90,7 @@ def _jit(function: Callable[..., Any], static_argnames: tuple[str, ...], one_cor
     def traced(*args: Any, **kwargs: Any) -> Any:
         outer, _tracing.active = _tracing.active, True
         try:
-            with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            with default_promotion():
                 return function(*args, **kwargs)
         finally:
             _tracing.active = outer
@@ -96,7 +106,8 @@ def _cached_jit(
     return _jit(function, static_argnames, one_core)
 
 
-def _under_a_trace() -> bool:
+def under_a_trace() -> bool:
+    """Whether the caller is inside `jit`, `vmap`, `grad` or the like."""
     import jax.extend.core
 
     state = jax.extend.core.get_opaque_trace_state()

@@ -1,18 +1,39 @@
-"""The model's public functions. They compose with `jit`, `vmap` and `grad`."""
+"""The model's public functions. They compose with `jit`, `vmap` and `grad`.
 
+Each call runs one compiled program and no eager operation, which JAX would compile and keep for
+every shape.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 
 from jaxlr.model import sigmoid_rows, softmax_rows
-from jaxlr.model.arguments import Reduction, as_floats, check_model, prepare, require_shape
+from jaxlr.model.arguments import (
+    Reduction,
+    as_array,
+    as_floats,
+    as_params,
+    as_rows,
+    check_model,
+    checked_arguments,
+    loss_arguments,
+    nan_unless,
+    require_shape,
+)
+from jaxlr.model.compiling import compiled
 from jaxlr.model.hessians import assemble, data_hessian_times, pack, pair_grams
+from jaxlr.model.meshes import on_any_mesh, replicated, spec_of
 from jaxlr.model.objective import (
+    Batch,
     batch_logits,
     by_autodiff,
     by_hand,
-    link_of,
     objective,
     ridge_gradient,
 )
@@ -26,43 +47,32 @@ def sigmoid(z: Array) -> Array:
     >>> print(sigmoid(jnp.array([-1000.0, 0.0, 1000.0])))
     [0.  0.5 1. ]
     """
-    return sigmoid_rows.probabilities(as_floats(z))
+    return _from_logits(sigmoid_rows, as_array(z))
 
 
 def softmax(z: Array) -> Array:
     """exp(z) / Σ exp(z) along the last axis."""
-    return softmax_rows.probabilities(as_floats(z).T).T
+    return _from_logits(softmax_rows, as_array(z))
 
 
 def sigmoid_cross_entropy(logits: Array, y: Array) -> Array:
     """One loss for each logit. `y` has the same shape, and lies in [0, 1]."""
-    z, y = as_floats(logits), jnp.asarray(y)
-    require_shape("y", y, z.shape)
-    return _cross_entropy(sigmoid_rows, z, y)
+    return _cross_entropy(sigmoid_rows, as_array(logits), as_array(y))
 
 
 def softmax_cross_entropy(logits: Array, y: Array) -> Array:
-    """One loss for each row of (n, K) logits. `y` is (n,) class indices or (n, K) soft labels."""
-    z, y = as_floats(logits), jnp.asarray(y)
-    require_shape("y", y, z.shape[:-1], z.shape)
-    return _cross_entropy(softmax_rows, z.T, y.T).T
-
-
-def _cross_entropy(link: ModuleType, z: Array, y: Array) -> Array:
-    # A factor, unlike a `where` around the result, carries the NaN into the gradient as well.
-    return link.cross_entropy(z, y) * jnp.where(link.in_range(z, y), 1, jnp.nan)
+    """One loss for each row of (..., K) logits. `y` is class indices, or (..., K) soft labels."""
+    return _cross_entropy(softmax_rows, as_array(logits), as_array(y))
 
 
 def logits(params: Params, X: Array) -> Array:
-    """X · coef + intercept: (n,) for sigmoid and (n, K) for softmax."""
-    params, X = check_model(params, X)
-    return batch_logits(params, Dense(X)).T
+    """X · coef + intercept for X of shape (..., d): (...) for sigmoid and (..., K) for softmax."""
+    return on_any_mesh(_logits, _like_rows, as_params(params), as_array(X))
 
 
 def probabilities(params: Params, X: Array) -> Array:
-    """P(class 1) as (n,) for sigmoid; every class's probability as (n, K) for softmax."""
-    z = logits(params, X).T
-    return link_of(z).probabilities(z).T
+    """P(class 1) as (...) for sigmoid; every class's probability as (..., K) for softmax."""
+    return on_any_mesh(_probabilities, _like_rows, as_params(params), as_array(X))
 
 
 def loss(
@@ -79,12 +89,13 @@ def loss(
 
     `y` holds class indices or soft labels. A label out of range gives NaN, unless its row has
     weight 0. `offset` is added to the logits and has their shape. `l2` is one number or one a
-    feature. "mean" divides by the sum of the weights.
+    feature. "mean" divides by the sum of the weights, unless all are 0. `X` is (..., d).
 
     >>> print(loss(Params(jnp.zeros(1), 0.0), [[1.0], [2.0]], [0, 1]))
     0.6931472
     """
-    return objective(*prepare(params, X, y, sample_weight, offset, l2, reduction))
+    arguments = loss_arguments(params, X, y, sample_weight, offset, l2, reduction)
+    return _run(objective, replicated, *arguments)
 
 
 def manual_gradient(
@@ -103,12 +114,13 @@ def manual_gradient(
     >>> print(manual_gradient(zero, [[1.0], [2.0]], [0, 1], reduction="sum").coef)
     [-0.5]
     """
-    return by_hand(*prepare(params, X, y, sample_weight, offset, l2, reduction))[1]
+    arguments = loss_arguments(params, X, y, sample_weight, offset, l2, reduction)
+    return _run(_manual_gradient, _like_params, *arguments)
 
 
 def autodiff_gradient(params: Params, X: Array, y: Array, **loss_options: Any) -> Params:
     """`jax.grad(loss)`. It shares no derivative code with `manual_gradient`."""
-    return by_autodiff(*prepare(params, X, y, **loss_options))[1]
+    return _run(_autodiff_gradient, _like_params, *loss_arguments(params, X, y, **loss_options))
 
 
 def manual_hessian(params: Params, X: Array, y: Array, **loss_options: Any) -> Array:
@@ -116,16 +128,90 @@ def manual_hessian(params: Params, X: Array, y: Array, **loss_options: Any) -> A
 
     The shape is (d + 1, d + 1) for sigmoid and (d + 1, K, d + 1, K) for softmax.
     """
-    params, batch, l2 = prepare(params, X, y, **loss_options)
+    return _run(_hessian, replicated, *loss_arguments(params, X, y, **loss_options))
+
+
+def manual_hvp(params: Params, vector: Params, X: Array, y: Array, **loss_options: Any) -> Params:
+    """The Hessian of `loss` times `vector`, written out by hand and never forming the Hessian."""
+    arguments = loss_arguments(params, X, y, **loss_options)
+    return _run(_hessian_times, _like_params, *arguments, as_params(vector, "vector"))
+
+
+@compiled(static_argnames="link")
+def _from_logits(link: ModuleType, z: Array) -> Array:
+    return link.probabilities(as_floats(z).T).T
+
+
+@compiled(static_argnames="link")
+def _cross_entropy(link: ModuleType, z: Array, y: Array) -> Array:
+    z, y = as_floats(z), jnp.asarray(y)
+    if link is softmax_rows and z.shape[-1:] in ((), (1,)):
+        raise ValueError(
+            f"logits has shape {z.shape}, but softmax needs at least two classes on the last axis; "
+            "for one logit a row, use sigmoid_cross_entropy"
+        )
+    require_shape("y", y, z.shape[:-1] if link is softmax_rows else z.shape, z.shape)
+    # A factor, unlike a `where` around the result, carries the NaN into the gradient as well.
+    return (link.cross_entropy(z.T, y.T) * nan_unless(link.in_range(z.T, y.T), z.dtype)).T
+
+
+@compiled
+def _logits(params: Params, X: Array) -> Array:
+    params, X = check_model(params, X)
+    z = batch_logits(params, Dense(as_rows(X, X.shape[:-1]))).T
+    return z.reshape(X.shape[:-1] + params.intercept.shape)
+
+
+@compiled
+def _probabilities(params: Params, X: Array) -> Array:
+    link = softmax_rows if jnp.ndim(params.intercept) else sigmoid_rows
+    return _from_logits(link, _logits(params, X))
+
+
+def _like_rows(params: Params, X: Array) -> PartitionSpec:
+    return PartitionSpec(*spec_of(X)[:-1])
+
+
+def _like_params(params: Params, *_: Any) -> Params:
+    return jax.tree.map(spec_of, params)
+
+
+def _run(
+    function: Callable[..., Any],
+    out_specs: Callable[..., Any],
+    params: Params,
+    given: Batch,
+    l2: Array,
+    mean: bool,
+    *more: Any,
+) -> Any:
+    """`function(params, batch, l2, *more)` on what `loss_arguments` gave, as one program."""
+    return on_any_mesh(partial(_on_checked, function, mean), out_specs, params, given, l2, more)
+
+
+@compiled(static_argnames=("function", "mean"))
+def _on_checked(
+    function: Callable[..., Any], mean: bool, params: Params, given: Batch, l2: Array, more: Any
+) -> Any:
+    return function(*checked_arguments(params, given, l2, mean), *more)
+
+
+def _manual_gradient(params: Params, batch: Batch, l2: Array) -> Params:
+    return by_hand(params, batch, l2)[1]
+
+
+def _autodiff_gradient(params: Params, batch: Batch, l2: Array) -> Params:
+    return by_autodiff(params, batch, l2)[1]
+
+
+def _hessian(params: Params, batch: Batch, l2: Array) -> Array:
     on_coef = ridge_gradient(jnp.ones_like(params.coef), l2)
     ridge = pack(Params(on_coef, jnp.zeros_like(params.intercept)))
     hessian = assemble(pair_grams(params, batch), ridge.ndim == 2) + jnp.diag(ridge.ravel())
     return hessian.reshape(*ridge.shape, *ridge.shape).T
 
 
-def manual_hvp(params: Params, vector: Params, X: Array, y: Array, **loss_options: Any) -> Params:
-    """The Hessian of `loss` times `vector`, written out by hand and never forming the Hessian."""
-    params, batch, l2 = prepare(params, X, y, **loss_options)
+def _hessian_times(params: Params, batch: Batch, l2: Array, vector: Params) -> Params:
     vector = Params(*map(as_floats, vector))
     for name, given, wanted in zip(Params._fields, vector, params, strict=True):
         require_shape(f"vector.{name}", given, wanted.shape)

@@ -1,12 +1,12 @@
 """How far rounding alone can move a computed gradient. docs/checking.md explains the bound."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from jaxlr.model.compiling import compiled
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch, batch_logits, link_of, ridge_gradient, sum_over_rows
 from jaxlr.model.params import Array, Params
@@ -25,7 +25,7 @@ def _finite_size(values: Array) -> Array:
     return jnp.where(jnp.isinf(values), 0, jnp.abs(values))
 
 
-@partial(jax.jit, static_argnames=("strict", "dtype"))
+@compiled(static_argnames=("strict", "dtype"))
 def rounding_bound(
     params: Params,
     batch: Batch,
@@ -81,11 +81,13 @@ def leading_bound(params: Params, batch: Batch) -> Array:
     return info.eps * (n + 10) * summed + 2 * info.tiny
 
 
-def disagreement(gap: Array, leading: Array, params: Params, batch: Batch, l2: Array) -> Array:
+def disagreement(
+    gap: Array, leading: Array, params: Params, batch: Batch, l2: Array, *, whole_bound: bool = True
+) -> Array:
     """The largest packed gap between two gradients over the bound. Above 1, or NaN, one is wrong.
 
     The `leading_bound` nearly always shows the ratio to be at most 1, and that overestimate is then
-    the result. A result above 1 is always against the whole bound.
+    the result. A result above 1 is against the whole bound, unless `whole_bound` is False.
     """
     estimate = (gap / leading).max().astype(gap.dtype)
 
@@ -93,4 +95,4 @@ def disagreement(gap: Array, leading: Array, params: Params, batch: Batch, l2: A
         bound = pack(rounding_bound(params, batch, l2, dtype=gap.dtype).bound)
         return (gap / bound).max().astype(gap.dtype)
 
-    return jax.lax.cond(estimate <= 1, lambda: estimate, exact)
+    return jax.lax.cond(estimate <= 1, lambda: estimate, exact) if whole_bound else estimate

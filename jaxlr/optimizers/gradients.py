@@ -1,23 +1,50 @@
 """The choice of gradient: by hand, by autodiff, both, or the user's own."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from operator import add
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 
 from jaxlr.model.arguments import require_shape
+from jaxlr.model.compiling import compiled
 from jaxlr.model.hessians import pack
 from jaxlr.model.objective import Batch, by_autodiff, by_hand
 from jaxlr.model.params import Array, Params
 from jaxlr.model.products import Dense
 from jaxlr.model.rounding import disagreement, leading_bound
-from jaxlr.solver.problem import Evaluation
+from jaxlr.optimizers.staging import staged
 from jaxlr.storage.pieces import block_for, blocked_total
 
 Gradient = Literal["manual", "autodiff", "both"] | Callable[[Params, Array, Array], Any]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class GradientChoice:
+    """A `Gradient` in a form that compiled functions take as an argument."""
+
+    name: Literal["manual", "autodiff", "both", "user"] = field(metadata={"static": True})
+    function: Partial | None = None
+    # Without the whole rounding bound, which is slow to compile, a ratio above 1 proves nothing.
+    whole_bound: bool = field(default=True, metadata={"static": True})
+
+    @property
+    def compares(self) -> bool:
+        """Whether there are two gradients, and so a disagreement."""
+        return self.name in ("both", "user")
+
+
+class ValueAndGradient(NamedTuple):
+    """The objective, the gradient to apply, and where there are two, their disagreement."""
+
+    value: Array
+    gradient: Params
+    disagreement: Array | None = None
 
 
 def require_gradient(gradient: Any) -> None:
@@ -29,30 +56,36 @@ def require_gradient(gradient: Any) -> None:
         )
 
 
-def compares(gradient: Gradient) -> bool:
-    """Whether there are two gradients, and so a disagreement."""
-    return gradient not in ("manual", "autodiff")
+def choose_gradient(gradient: Gradient, params: Params, *batches: Batch) -> GradientChoice:
+    """The choice, for batches shaped like these. A function is taken as it stands now."""
+    if not callable(gradient):
+        return GradientChoice(gradient)
+    examples = ((params, batch) for batch in batches)
+    return GradientChoice("user", staged(partial(_users, gradient), *examples))
 
 
-@partial(jax.jit, static_argnames="gradient")
-def evaluate(params: Params, batch: Batch, l2: Array, gradient: Gradient) -> Evaluation:
-    """The objective, the gradient to apply, and where there are two, their disagreement."""
+@compiled
+def evaluate(params: Params, batch: Batch, l2: Array, choice: GradientChoice) -> ValueAndGradient:
+    """The objective and the chosen gradient, in one pass over the rows."""
 
     def witnesses(l2: Array, rows: Batch) -> tuple[Any, Any, Array | None]:
-        manual = by_hand(params, rows, l2) if gradient in ("manual", "both") else None
-        automatic = by_autodiff(params, rows, l2) if gradient != "manual" else None
-        return manual, automatic, leading_bound(params, rows) if compares(gradient) else None
+        manual = by_hand(params, rows, l2) if choice.name in ("manual", "both") else None
+        automatic = by_autodiff(params, rows, l2) if choice.name != "manual" else None
+        return manual, automatic, leading_bound(params, rows) if choice.compares else None
 
     if (block := block_for(batch, params.intercept.size)) is None:
         manual, automatic, leading = witnesses(l2, batch)
     else:
         data = blocked_total(witnesses, batch, block, 0 * l2)
         manual, automatic, leading = jax.tree.map(add, data, witnesses(l2, batch.rows(slice(0))))
-    if not compares(gradient):
-        return Evaluation(*(manual or automatic))
-    applied = _users(gradient, params, batch) if callable(gradient) else manual[1]
+    value, applied = manual or automatic
+    if not choice.compares:
+        return ValueAndGradient(value, applied)
+    if choice.function is not None:
+        applied = choice.function(params, batch)
     gap = abs(pack(applied) - pack(automatic[1]))
-    return Evaluation(automatic[0], applied, disagreement(gap, leading, params, batch, l2))
+    ratio = disagreement(gap, leading, params, batch, l2, whole_bound=choice.whole_bound)
+    return ValueAndGradient(value, applied, ratio)
 
 
 def _users(function: Callable[..., Any], params: Params, batch: Batch) -> Params:

@@ -4,17 +4,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-import optax
 from jax.tree_util import Partial
 
-from jaxlr.model.arguments import prepare
-from jaxlr.model.objective import Batch, objective
+from jaxlr.model.arguments import checked_arguments, loss_arguments
+from jaxlr.model.compiling import compiled
+from jaxlr.model.meshes import on_any_mesh, replicated, spec_of
+from jaxlr.model.objective import Batch
 from jaxlr.model.params import Array, Params
-from jaxlr.optimizers.gradients import Gradient, evaluate, require_gradient
-from jaxlr.optimizers.programs import as_argument
-from jaxlr.optimizers.sgd import Optimizer
-from jaxlr.solver.problem import Evaluation
+from jaxlr.optimizers.gradients import Gradient, ValueAndGradient, choose_gradient, require_gradient
+from jaxlr.optimizers.sgd import Optimizer, require_optimizer
+from jaxlr.optimizers.staging import with_optimizer
+from jaxlr.optimizers.step import BatchObjective, apply_update
 
 
 class StepInfo(NamedTuple):
@@ -38,7 +38,7 @@ def update_step(
 
     `info.disagreement` is their largest difference over a bound on rounding: above 1 is a bug.
 
-    >>> import jaxlr
+    >>> import jax.numpy as jnp, jaxlr
     >>> params, optimizer = jaxlr.init_params(1, 2), jaxlr.sgd(1.0)
     >>> X, y = jnp.array([[1.0], [2.0]]), jnp.array([0, 1])
     >>> params, state, info = update_step(params, optimizer.init(params), X, y, optimizer=optimizer)
@@ -46,56 +46,36 @@ def update_step(
     [0.25] True
     """
     require_gradient(gradient)
-    params, batch, l2 = prepare(params, X, y, **loss_options)
-    return _step(as_argument(optimizer, params, opt_state), params, opt_state, batch, l2, gradient)
+    require_optimizer(optimizer)
+    params, given, l2, mean = loss_arguments(params, X, y, **loss_options)
+    step = partial(_step, optimizer, gradient, mean)
+    return on_any_mesh(step, _like_inputs, params, opt_state, given, l2)
 
 
-@partial(jax.jit, static_argnames="gradient")
+def _like_inputs(params: Params, state: Any, *_: Any) -> Any:
+    return *jax.tree.map(spec_of, (params, state)), replicated()
+
+
 def _step(
-    update: Partial, params: Params, state: Any, batch: Batch, l2: Array, gradient: Gradient
+    optimizer: Optimizer,
+    gradient: Gradient,
+    mean: bool,
+    params: Params,
+    state: Any,
+    given: Batch,
+    l2: Array,
 ) -> tuple[Params, Any, StepInfo]:
-    at = evaluate(params, batch, l2, gradient)
-    params, state = Step(update, batch, l2, gradient).apply(params, state, at)
-    return params, state, StepInfo(at.value, at.disagreement)
+    params, batch, l2 = checked_arguments(params, given, l2, mean)
+    goal = BatchObjective(batch, l2, choose_gradient(gradient, params, batch))
+    at = ValueAndGradient(params.coef.dtype.type(0), params)
+    update = with_optimizer(apply_update, optimizer, (params, state, at, goal))
+    return _compiled_step(update, params, state, goal)
 
 
-class Step(NamedTuple):
-    """An optimizer facing one batch. Parameters that are not `free` stay where they are."""
-
-    update: Partial
-    batch: Batch
-    l2: Array
-    gradient: Gradient
-    free: Params | None = None
-
-    def apply(self, params: Params, state: Any, at: Evaluation) -> tuple[Params, Any]:
-        """The parameters and the optimizer's state after the update."""
-        gradient = _masked(at.gradient, self.free)
-        chosen = "manual" if self.gradient == "both" else self.gradient
-
-        def value_fn(params: Params) -> Array:
-            return _value(chosen, self.batch, self.l2, self.free, params)
-
-        updates, state = self.update(gradient, state, params, value=at.value, value_fn=value_fn)
-        return optax.apply_updates(params, _masked(updates, self.free)), state
-
-
-def _masked(values: Params, free: Params | None) -> Params:
-    return (
-        values if free is None else jax.tree.map(lambda v, f: jnp.where(f, v.T, 0).T, values, free)
-    )
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _value(
-    gradient: Gradient, batch: Batch, l2: Array, free: Params | None, params: Params
-) -> Array:
-    """The objective for a line search, which differentiates it and must get the chosen gradient."""
-    return objective(params, batch, l2)
-
-
-@_value.defjvp
-def _value_derivative(gradient: Gradient, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    batch, l2, free, params = primals
-    at = evaluate(params, batch, l2, gradient)
-    return at.value, optax.tree.vdot(_masked(at.gradient, free), tangents[-1])
+@compiled
+def _compiled_step(
+    update: Partial, params: Params, state: Any, goal: BatchObjective
+) -> tuple[Params, Any, StepInfo]:
+    at = goal.at(params)
+    start = ValueAndGradient(at.value.astype(params.coef.dtype), at.gradient)
+    return *update(params, state, start, goal), StepInfo(at.value, at.disagreement)

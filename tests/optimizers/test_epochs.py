@@ -197,3 +197,33 @@ def test_ctrl_c_ends_an_endless_run_and_progress_shows(capsys):
     with pytest.raises(KeyboardInterrupt):
         jaxlr.train(X, Y, epochs=10**9, progress=True, **options)
     assert "epochs" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("optimizer", [None, jaxlr.sgd(1.0)])
+def test_an_edited_gradient_is_the_one_that_runs(optimizer):
+    def gradient(params, X, y):
+        return jaxlr.manual_gradient(params, X, y, l2=l2)
+
+    for l2 in (0.01, 0.1):
+        fit = jaxlr.train(X, Y, l2=l2, optimizer=optimizer, gradient=gradient)
+        assert fit.loss == pytest.approx(oracle.optimum(X, Y, 100 * l2) / 100, rel=2e-10)
+
+
+def test_a_users_gradient_gets_the_last_batch_at_its_own_size():
+    options = {"optimizer": optax.sgd(lambda count: 0.1), "batch_size": 32, "epochs": 3, "tol": 0}
+    users = jaxlr.train(X, Y, gradient=jaxlr.manual_gradient, **options)
+    assert_allclose(users.params.coef, jaxlr.train(X, Y, **options).params.coef, rtol=1e-12)
+
+
+def test_a_ratio_above_one_is_measured_again_against_the_whole_bound(monkeypatch):
+    monkeypatch.setattr("jaxlr.optimizers.gradients.leading_bound", lambda *_: 1e-300)
+    fit = jaxlr.train(X[:97], Y[:97], optimizer=jaxlr.sgd(0.1), epochs=5, tol=0)
+    assert 0 < fit.history.disagreement.max() <= 1
+
+
+def test_a_long_run_compiles_its_loop_once():
+    with oracle.compilations() as programs:
+        jaxlr.train(X[:98], Y[:98], optimizer=optax.adam(0.1), epochs=1, tol=0)
+        first = len(programs)
+        jaxlr.train(X[:98], Y[:98], optimizer=optax.adam(0.1), epochs=500, tol=0)
+    assert len(programs) == first

@@ -1,5 +1,7 @@
 """`update_step`, `sgd`, and optax optimizers as arguments."""
 
+from dataclasses import dataclass
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,45 +45,6 @@ def test_a_users_gradient_is_applied_and_a_slight_error_shows():
     assert info.disagreement > 1
 
 
-ONLY_COEF = jaxlr.Params(True, False)
-
-
-def decay(**mask):
-    return optax.add_decayed_weights(0.3, **mask)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda **mask: optax.adamw(0.1, weight_decay=0.3, **mask),
-        lambda **mask: optax.lamb(0.1, weight_decay=0.3, **mask),
-        lambda **mask: optax.chain(decay(**mask), optax.adam(optax.linear_schedule(0, 0.1, 2))),
-        lambda **mask: optax.chain(decay(**mask), optax.lbfgs(0.1, linesearch=None)),
-        lambda **mask: optax.MultiSteps(optax.chain(decay(**mask), optax.sgd(0.1)), 2),
-        lambda **mask: optax.apply_if_finite(optax.chain(decay(**mask), optax.sgd(0.1)), 2),
-        lambda **mask: optax.inject_hyperparams(optax.adamw)(0.1, weight_decay=0.3, **mask),
-        lambda **mask: optax.contrib.schedule_free(optax.chain(decay(**mask), optax.sgd(0.1)), 0.1),
-    ],
-)
-def test_weight_decay_spares_the_intercept_as_a_mask_would(make):
-    masked, params = make(mask=ONLY_COEF), jax.device_put(START)
-    state, update = masked.init(params), jax.jit(masked.update)
-    for _ in range(3):
-        updates, state = update(jaxlr.autodiff_gradient(params, X, Y), state, params)
-        params = optax.apply_updates(params, updates)
-    assert_allclose(run(make(), gradient="manual")[0], np.vstack(params), rtol=1e-9)
-
-
-def test_other_uses_of_the_intercept_are_left_alone():
-    optimizer, params = optax.contrib.madgrad(0.1), jax.device_put(START)
-    updates, _ = optimizer.update(
-        jaxlr.autodiff_gradient(params, X, Y), optimizer.init(params), params
-    )
-    assert_allclose(
-        run(optimizer, 1)[0], np.vstack(optax.apply_updates(params, updates)), rtol=1e-9
-    )
-
-
 def test_equal_optimizers_share_a_program_and_different_ones_do_not():
     def table(last):
         return optax.sgd(jax.jit(lambda count: jnp.asarray(np.array([0.1, 0.1, last]))[count]))
@@ -119,3 +82,51 @@ def test_vmap_over_learning_rates(make):
 def test_sgd_refuses_a_bad_rate(rate):
     with pytest.raises((TypeError, ValueError), match=r"learning_rate|schedule"):
         jaxlr.sgd(rate)
+
+
+def test_a_gradient_is_run_as_it_stands_and_new_arrays_in_it_compile_nothing():
+    @dataclass
+    class Noisy:  # It cannot be hashed.
+        key: jax.Array
+        size: float = 1.0
+
+        def __call__(self, params, X, y):
+            noise = jax.nn.relu(jax.random.normal(self.key, (3, 3)))
+            return self.size * noise, params.intercept
+
+    def check():
+        noise = np.maximum(jax.random.normal(noisy.key, (3, 3)), 0)
+        moved = run(jaxlr.sgd(1), 1, gradient=noisy)[0]
+        assert_allclose(moved[:3], START.coef - noisy.size * noise, rtol=1e-14)
+
+    noisy = Noisy(jax.random.key(0))
+    check()
+    noisy.key = jax.random.key(1)
+    with oracle.compilations() as programs:
+        check()
+    assert not programs
+    noisy.size = -2.0
+    check()
+
+
+@pytest.mark.parametrize("constant", [np.float64, np.ones(3).__mul__, jax.random.key])
+def test_constants_inside_the_users_own_jit_tell_gradients_apart(constant):
+    def moved(seed):
+        held = constant(seed)
+
+        @jax.jit
+        def gradient(params, X, y):
+            value = jax.random.normal(held, (3,)) if constant is jax.random.key else held
+            return params.coef, value * params.intercept
+
+        return run(jaxlr.sgd(1), 1, gradient=gradient)[0][3]
+
+    assert (moved(1) != moved(2)).all()
+
+
+def test_a_schedule_is_run_as_it_stands():
+    rate = 0.0
+    optimizer = optax.sgd(lambda count: rate)
+    assert_allclose(run(optimizer)[0], np.vstack(START), rtol=0)
+    rate = 0.1
+    assert_allclose(run(optimizer)[0], run(jaxlr.sgd(0.1))[0], rtol=1e-14)
