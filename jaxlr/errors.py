@@ -3,7 +3,9 @@
 import inspect
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 
@@ -43,12 +45,25 @@ class GradientWarning(UserWarning):
     """The applied gradient and autodiff differ by more than rounding can explain."""
 
 
+_recast: ContextVar[Callable[[Warning], Warning]] = ContextVar("recast", default=lambda w: w)
+
+
+@contextmanager
+def warnings_recast(recast: Callable[[Warning], Warning]) -> Iterator[None]:
+    """Lets a front end replace each warning. Unlike `catch_warnings`, it is safe with threads."""
+    token = _recast.set(recast)
+    try:
+        yield
+    finally:
+        _recast.reset(token)
+
+
 def warn(warning: Warning) -> None:
     """Issues a warning that points at the caller's own line."""
     package, level, frame = os.path.dirname(__file__), 1, inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(package + os.sep):
         level, frame = level + 1, frame.f_back
-    warnings.warn(warning, stacklevel=level)
+    warnings.warn(_recast.get()(warning), stacklevel=level)
 
 
 def printable(value: object) -> str:
