@@ -14,6 +14,8 @@ _UNITS = "log-odds per unit"
 
 def cost_curve(fit: Fit, *, every: int | None = None, ax: Axes | None = None) -> Axes:
     """The objective during training, with a dot each `every` epochs, and any validation loss."""
+    if fit.status == "given":
+        raise ValueError("this fit was made from parameters, so it has no history to plot")
     ax, costs = style.canvas(ax), np.append(fit.history.loss, fit.loss)
     dots = "o" if every or len(costs) <= 30 else ""
     lines = ax.plot(costs, color=style.colour(0), marker=dots, markevery=every, markersize=4)

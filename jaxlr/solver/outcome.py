@@ -7,7 +7,14 @@ import numpy as np
 from jaxlr.model.params import Params
 
 Status = Literal[
-    "converged", "plateau", "early_stopped", "max_steps", "stalled", "diverged", "separated"
+    "converged",
+    "plateau",
+    "early_stopped",
+    "max_steps",
+    "stalled",
+    "diverged",
+    "separated",
+    "given",
 ]
 
 
