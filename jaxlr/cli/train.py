@@ -84,7 +84,10 @@ def _optimizer(name: str | None, rate: float | None) -> Any:
     if make is None or "learning_rate" not in parameters or name.startswith("scale"):
         raise ValueError(f"optax has no optimizer {name!r} with a learning rate; try adam or lbfgs")
     finds_its_own = parameters["learning_rate"].default is None
-    return make(learning_rate=rate or (None if finds_its_own else _USUAL_RATE))
+    masks = dict.fromkeys(
+        {"mask", "weight_decay_mask"} & set(parameters), jaxlr.Params(True, False)
+    )
+    return make(learning_rate=rate or (None if finds_its_own else _USUAL_RATE), **masks)
 
 
 def _call(function: Any, parts: Parts, stream: bool, *first: Any, **options: Any) -> Any:

@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from sklearn.linear_model import LogisticRegression
 
 import jaxlr
+from jaxlr.cli.train import _optimizer
 from jaxlr.data import iris, standardize
 from jaxlr.data.files import reading
 
@@ -190,3 +191,10 @@ def test_check_fails_on_a_wrong_gradient(jaxlr_, people, monkeypatch):
     monkeypatch.setattr("jaxlr.cli.check._GRADIENTS", {"manual": doubled})
     run = jaxlr_("check people.csv --target sick")
     assert run.status == 1 and "Verdict: fail" in run.out
+
+
+def test_an_optimizers_weight_decay_spares_the_intercept():
+    optimizer, params = _optimizer("adamw", 1.0), jaxlr.Params(np.ones(1), np.ones(()))
+    flat = jaxlr.Params(np.zeros(1), np.zeros(()))
+    updates, _ = optimizer.update(flat, optimizer.init(params), params)
+    assert updates.coef[0] < 0 == updates.intercept
