@@ -1,11 +1,13 @@
 """The record that `train` returns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
 
+from jaxlr.data.labels import given_classes
 from jaxlr.data.schema import Schema
 from jaxlr.errors import listing, printable
 from jaxlr.model.arguments import Reduction
@@ -70,6 +72,43 @@ class Fit:
             if isinstance(leaf, np.ndarray):
                 leaf.flags.writeable = False
 
+    @classmethod
+    def from_params(
+        cls, params: Params, *, classes: Any = None, features: Iterable[str] | None = None
+    ) -> Self:
+        """A fit with the status "given", to predict, score, plot and save what a loop trained.
+
+        `classes` are 0, 1, … unless given. With `features`, a table's columns are matched by name.
+
+        >>> Fit.from_params(Params([2.0], -1.0), classes=["no", "yes"], features=["dose"]).features
+        ('dose',)
+        """
+        params = _given_params(params)
+        n_terms, n_classes = len(params.coef), params.intercept.size + (params.coef.ndim == 1)
+        classes = given_classes(range(n_classes) if classes is None else classes)
+        names = tuple((f"x{j}" for j in range(n_terms)) if features is None else map(str, features))
+        if len(classes) != n_classes:
+            raise ValueError(f"classes is [{listing(classes)}], but params has {n_classes} classes")
+        if not len(names) == len(set(names)) == n_terms:
+            raise ValueError(f"features is [{listing(names)}], but needs {n_terms} different names")
+        settings = Settings(
+            l2=0.0,
+            l1=0.0,
+            firth=False,
+            reduction="mean",
+            intercept=True,
+            standardize=False,
+            penalty_factor=None,
+            class_weight=None,
+            soft_labels=False,
+            weighted=False,
+            has_offset=False,
+        )
+        schema, counts = Schema(names, features is not None, {}), Counts(0, 0, 0, 0.0)
+        return cls(
+            params, classes, "given", np.nan, 0, History(np.empty(0)), schema, settings, counts
+        )
+
     @property
     def converged(self) -> bool:
         """Whether `params` is the optimum, within the tolerance."""
@@ -109,10 +148,13 @@ class Fit:
         rows = [f"{counts.rows:,}"]
         rows += [f"{counts.dropped:,} dropped for missing values"] * bool(counts.dropped)
         rows += [f"{counts.imputed:,} values imputed"] * bool(counts.imputed)
-        lines = [
+        training = [
             f"Fit: {model} regression, {self.status} after {self.steps:,} steps",
             f"loss: {self.loss:.8g} ({', '.join([settings.reduction, *terms])})",
             f"rows: {'; '.join(rows)}",
+        ]
+        lines = [
+            *([f"Fit: {model} regression, as given"] if self.status == "given" else training),
             f"classes: {listing(self.classes)}",
             *self._table(),
             *(f"note: {note}" for note in self.notes),
@@ -130,3 +172,21 @@ class Fit:
         if len(names) > most_rows or len(self.classes) > most_columns:
             lines.append("... (all of them: fit.contrasts())")
         return lines
+
+
+def _given_params(params: Any) -> Params:
+    """Checked NumPy copies. Two-class softmax becomes the sigmoid model that it equals."""
+    if not isinstance(params, tuple | list) or len(params) != 2:
+        raise TypeError(f"params must be Params(coef, intercept), not {type(params).__name__}")
+    dtype: Any = np.float64 if np.asarray(params[0]).itemsize > 4 else np.float32
+    coef, intercept = (np.array(values, dtype) for values in params)
+    if coef.ndim not in (1, 2) or intercept.shape != coef.shape[1:] or intercept.shape == (1,):
+        raise ValueError(
+            f"coef and intercept have the shapes {coef.shape} and {intercept.shape}, but must have "
+            "(d,) and () for two classes, or (d, K) and (K,) for K classes"
+        )
+    if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+        raise ValueError("params holds NaN or inf")
+    if intercept.shape == (2,):
+        return Params(coef[:, 1] - coef[:, 0], np.array(intercept[1] - intercept[0]))
+    return Params(coef, intercept)
