@@ -1,12 +1,16 @@
+import inspect
+
 import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+import jaxlr
 from jaxlr.data import iris, standardize
 from jaxlr.sklearn import LogisticRegression
 
@@ -57,3 +61,87 @@ def test_a_grid_search_over_a_pipeline_scores_as_the_peers_does():
 
     peer = linear_model.LogisticRegression(solver="newton-cg", tol=1e-10)
     np.testing.assert_allclose(scores(LogisticRegression()), scores(peer), rtol=1e-6)
+
+
+X, Y = standardize(iris()[0].to_numpy()), iris()[1].to_numpy()
+
+
+def test_it_takes_every_argument_of_the_original():
+    theirs = inspect.signature(linear_model.LogisticRegression).parameters
+    assert set(theirs) <= set(LogisticRegression().get_params())
+
+
+@pytest.mark.parametrize(
+    ("options", "same"),
+    [
+        ({"penalty": "l1", "C": 0.5}, {"l1_ratio": 1, "C": 0.5}),
+        ({"penalty": "l2"}, {}),
+        ({"penalty": "elasticnet", "l1_ratio": 0.3}, {"l1_ratio": 0.3}),
+        ({"penalty": None}, {"C": np.inf}),
+        ({"alpha": 4}, {"C": 0.25}),
+        ({"solver": "saga", "random_state": 1, "n_jobs": 2, "verbose": 1}, {}),
+    ],
+    ids=str,
+)
+def test_other_spellings_give_the_same_fit(options, same):
+    first, second = (LogisticRegression(**given).fit(X[50:], Y[50:]) for given in (options, same))
+    np.testing.assert_array_equal(first.coef_, second.coef_)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dual": True},
+        {"intercept_scaling": 2},
+        {"penalty": "l3"},
+        {"l1_ratio": None, "penalty": "elasticnet"},
+        {"alpha": 2, "C": 2},
+        {"tol": -1},
+    ],
+    ids=str,
+)
+def test_what_cannot_be_honoured_is_an_error(options):
+    with pytest.raises(ValueError, match=f"^{next(iter(options))} is"):
+        LogisticRegression(**options).fit(X, Y)
+
+
+@pytest.mark.parametrize("options", [{"penalty": None, "C": 2}, {"penalty": "l2", "l1_ratio": 1}])
+def test_an_overruled_setting_warns(options):
+    with pytest.warns(UserWarning, match="ignored"):
+        LogisticRegression(**options).fit(X[50:], Y[50:])
+
+
+@pytest.mark.parametrize("tol", [1e-4, 1e-6, 1e-15])
+def test_tol_bounds_the_gradient(tol):
+    model = LogisticRegression(tol=tol).fit(X, Y)
+    residuals = model.predict_proba(X) - (Y[:, None] == model.classes_)
+    assert abs(residuals.T @ X + model.coef_).max() / len(X) <= max(tol, 1e-7)
+
+
+@pytest.mark.parametrize("first_row", [0, 50], ids=["softmax", "sigmoid"])
+def test_a_warm_start_goes_on_from_the_attributes(first_row):
+    rows, labels = X[first_row:], Y[first_row:]
+    model = LogisticRegression(warm_start=True).fit(rows, labels)
+    optimum = model.coef_
+    model.set_params(max_iter=0, tol=0).fit(rows, labels)
+    np.testing.assert_allclose(model.coef_, optimum, rtol=1e-12)
+    with pytest.raises(ValueError, match="warm_start"):
+        model.fit(rows[:, :2], labels)
+
+
+def test_it_predicts_from_its_attributes():
+    peer, ours = linear_model.LogisticRegression().fit(X, Y), LogisticRegression()
+    ours.coef_, ours.intercept_, ours.classes_ = peer.coef_, peer.intercept_, peer.classes_
+    for store in (ours.sparsify, ours.densify):
+        np.testing.assert_allclose(store().predict_proba(X), peer.predict_proba(X), rtol=1e-12)
+        np.testing.assert_array_equal(ours.predict(X), peer.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("options", "kind"),
+    [({"max_iter": 1}, jaxlr.ConvergenceWarning), ({"penalty": None}, jaxlr.SeparationWarning)],
+)
+def test_either_librarys_filter_catches_a_warning(options, kind):
+    with pytest.warns(ConvergenceWarning) as caught:
+        LogisticRegression(**options).fit(X, Y)
+    assert [isinstance(warning.message, kind) for warning in caught] == [True]
