@@ -16,7 +16,7 @@ from jaxlr.model.products import Dense, Scaling
 from jaxlr.model.sparse import HostSparse
 from jaxlr.optimizers.epoch_loop import LoopOptions, Validation
 from jaxlr.optimizers.epochs import TrainingProblem, capacity_for, optimize
-from jaxlr.optimizers.gradients import choose_gradient, evaluate
+from jaxlr.optimizers.gradients import Gradient, choose_gradient, evaluate
 from jaxlr.solver.outcome import Outcome
 from jaxlr.solver.problem import Evaluation, Problem
 from jaxlr.solver.search import SINGLE_TOLERANCE, TOLERANCE
@@ -144,7 +144,8 @@ def run_optimizer(
             loss_floor=floor / literal.divisor,
             gap_at=gap_at,
         )
-        params, gradient = unpack(start.astype(dtype)), options.gradient or "both"
+        params = unpack(start.astype(dtype))
+        gradient: Gradient = options.gradient or "both"
         with jax.enable_x64(not single):
             return optimize(
                 problem, params, options.optimizer, gradient, loop, stopping, options.seed, report

@@ -97,7 +97,7 @@ def checked_arguments(
 ) -> tuple[Params, Batch, Array]:
     """The arguments of `objective`. `given` holds the user's own arrays, with any batch axes."""
     params, X = check_model(params, given.X)
-    rows, y, weight, offset = X.shape[:-1], *jax.tree.map(jnp.asarray, given[1:])
+    rows, (y, weight, offset) = X.shape[:-1], jax.tree.map(jnp.asarray, given[1:])
     logit_shape = (*rows, *params.intercept.shape)
     require_shape("y", jnp.asarray(y), rows, logit_shape)
     if weight is not None:
@@ -116,7 +116,7 @@ def prepare(params: Params, X: Array, y: Array, **loss_options: Any) -> tuple[Pa
 
 def nan_unless(valid: Array, dtype: Any) -> Array:
     """1 where valid and NaN elsewhere. A NaN constant would trip `debug_nans` on valid input."""
-    return 1 + 0 / valid.astype(dtype)
+    return jnp.sqrt(jnp.where(valid, 1, -1).astype(dtype))
 
 
 def _batch(

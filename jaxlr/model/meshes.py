@@ -26,7 +26,7 @@ def replicated(*_: Any) -> PartitionSpec:
 def on_any_mesh(function: Callable[..., Any], out_specs: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`. On explicit axes, `out_specs(*args)` says how its result is sharded."""
     arrays = (leaf for leaf in jax.tree.leaves(args) if isinstance(leaf, jax.Array))
-    sharded = next((v for v in arrays if jax.typeof(v).sharding.mesh.explicit_axes), None)
+    sharded: Any = next((v for v in arrays if jax.typeof(v).sharding.mesh.explicit_axes), None)
     if sharded is None:
         return function(*args)
     mesh = jax.typeof(sharded).sharding.mesh

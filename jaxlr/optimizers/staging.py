@@ -53,7 +53,7 @@ def staged(function: Callable[..., Any], *examples: Sequence[Any]) -> Partial:
         place, jaxpr, structure = programs[_shapes(args)]
         closed_over, fixed = constants[place]
         results = jax.core.eval_jaxpr(jaxpr, closed_over, *jax.tree.leaves(args))
-        return structure.unflatten(fixed.get(i, result) for i, result in enumerate(results))
+        return jax.tree.unflatten(structure, [fixed.get(i, v) for i, v in enumerate(results)])
 
     return Partial(_Keyed(tuple(keys), run), jax.tree.map(_as_data, constants))
 
@@ -138,9 +138,9 @@ def _array_key(values: Any) -> Hashable:
 
 def _optax_key(value: Any, outer: tuple[Any, ...] = ()) -> Hashable | None:
     """A key for optax's own functions closed over plain values; None if there is anything else."""
-    if isinstance(value, int | float | str | NoneType | np.generic | np.dtype):
-        return type(value), repr(value)
     kind: Any = type(value)
+    if isinstance(value, int | float | str | NoneType | np.generic | np.dtype):
+        return kind, repr(value)
     if isinstance(value, tuple | list):
         parts = list(value)
     elif kind is dict:

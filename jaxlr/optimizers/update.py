@@ -78,4 +78,5 @@ def _compiled_step(
 ) -> tuple[Params, Any, StepInfo]:
     at = goal.at(params)
     start = ValueAndGradient(at.value.astype(params.coef.dtype), at.gradient)
-    return *update(params, state, start, goal), StepInfo(at.value, at.disagreement)
+    params, state = update(params, state, start, goal)
+    return params, state, StepInfo(at.value, at.disagreement)

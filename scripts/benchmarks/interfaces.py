@@ -19,6 +19,20 @@ from benchmarks.harness import Row, Setting, against, measure, median_time, vers
 from benchmarks.problems import generated
 
 EPOCHS = 5
+FIRST_IRIS_FITS = {
+    "SGD": "optimizer=jaxlr.sgd(0.001), reduction='sum', min_improvement=1e-4",
+    "Adam": "optimizer=optax.adam(0.1), l2=0.01",
+    "Adam, batches of 32": "optimizer=optax.adam(0.1), l2=0.01, batch_size=32, tol=0",
+}
+FIRST_IRIS_FIT = """
+import time, jax, jaxlr, optax, jaxlr.fitting.first_order
+(X, y), train, _ = jaxlr.data.iris(), jaxlr.train, jax.devices()
+X = jaxlr.data.standardize(X, ddof=1)
+for _ in range(2):
+    start = time.perf_counter()
+    train(X, y, {})
+    print(time.perf_counter() - start)
+"""
 
 
 def _numpy_gradient(W: np.ndarray, b: np.ndarray, X: np.ndarray, y: np.ndarray) -> Any:
@@ -74,8 +88,8 @@ def optimizers(setting: Setting) -> Iterator[Row]:
     X, y = generated(100_000, 54, 7)
     run = partial(jaxlr.train, X, y, epochs=EPOCHS, tol=0)
     for name, optimizer in {"SGD": jaxlr.sgd(0.01), "Adam": optax.adam(0.01)}.items():
-        for size in (32, 256):
-            if setting.wants(title := f"{name}, batches of {size}"):
+        for size in (32, 256, 1024):
+            if setting.wants(title := f"{name}, batches of {size:,}"):
                 row, _ = measure(
                     title, partial(run, optimizer=optimizer, batch_size=size, gradient="manual"), X
                 )
@@ -83,6 +97,7 @@ def optimizers(setting: Setting) -> Iterator[Row]:
                     yield versus(row, peer, partial(loop, X, y, size, name == "Adam"))
     methods = {
         "batches of 32": {"optimizer": jaxlr.sgd(0.01), "batch_size": 32},
+        "batches of 1,024": {"optimizer": jaxlr.sgd(0.01), "batch_size": 1024},
         "full batch": {"optimizer": jaxlr.sgd(0.01), "epochs": 50},
         "default solver": {"l2": 1e-3, "epochs": None, "tol": None},
     }
@@ -98,6 +113,11 @@ def optimizers(setting: Setting) -> Iterator[Row]:
         options = {"optimizer": jaxlr.sgd(0.001), "reduction": "sum", "min_improvement": 1e-4}
         row, _ = measure(title, partial(jaxlr.train, X, y, **options))
         yield versus(row, "NumPy loop", partial(_numpy_recipe, X, y))
+    for name, options in FIRST_IRIS_FITS.items():
+        if setting.wants(title := f"First fit on Iris in a new process, {name}"):
+            runs = [_python("-c", FIRST_IRIS_FIT.format(options))().split() for _ in range(3)]
+            first, warm = np.median(np.array(runs, float), axis=0)
+            yield Row(title, warm, first_call=first)
 
 
 def predict(setting: Setting) -> Iterator[Row]:
