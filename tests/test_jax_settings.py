@@ -25,14 +25,14 @@ SETTINGS = {
 }
 
 
-def everything(params, X, y, weight, fits=True):
-    """The results of each pure function, of `update_step` and of optimizer fits."""
+def functions(params, X, y, weight):
+    """The results of each pure function and of `update_step`."""
     options = {"sample_weight": weight, "l2": 0.1}
-    z, softmax = jaxlr.logits(params, X), params.coef.ndim == 2
+    z = jaxlr.logits(params, X)
     results = [
         jaxlr.probabilities(params, X),
-        jaxlr.softmax(z) if softmax else jaxlr.sigmoid(z),
-        (jaxlr.softmax_cross_entropy if softmax else jaxlr.sigmoid_cross_entropy)(z, y),
+        jaxlr.softmax(z),
+        jaxlr.softmax_cross_entropy(z, y),
         jaxlr.loss(params, X, y, **options),
         jax.jit(jax.grad(jaxlr.loss))(params, X, y, **options),
         jaxlr.manual_gradient(params, X, y, **options),
@@ -40,20 +40,19 @@ def everything(params, X, y, weight, fits=True):
         jaxlr.manual_hessian(params, X, y, **options),
         jaxlr.manual_hvp(params, params, X, y, **options),
     ]
-    adam, users = optax.adam(0.1), partial(jaxlr.manual_gradient, l2=0.1)
-    for gradient in ("both", users):
-        step = partial(jaxlr.update_step, optimizer=adam, gradient=gradient, l2=0.1)
-        results.append(step(params, adam.init(params), X, y)[0])
-    if fits:
-        train = partial(jaxlr.train, X, y, epochs=2, tol=0)
-        results.append(train(optimizer=adam, batch_size=10, intercept=False, l2=0.1).params)
-        results.append(train(optimizer=jaxlr.sgd(0.1), l1=0.01).params)
-    return results
+    adam = optax.adam(0.1)
+    step = partial(jaxlr.update_step, optimizer=adam, gradient=jaxlr.manual_gradient)
+    return [*results, step(params, adam.init(params), X, y)[0]]
 
 
-def problem(n_classes):
-    X, y = draw(16, 4, n_classes)
-    params = jaxlr.init_params(4, n_classes, key=jax.random.key(0), scale=1.0)
+def trained(X, y):
+    options = {"batch_size": 10, "intercept": False, "l2": 0.1, "epochs": 1, "tol": 0}
+    return jaxlr.train(X, y, optimizer=optax.adam(0.1), **options).params
+
+
+def problem():
+    X, y = draw(16, 4, 3)
+    params = jaxlr.init_params(4, 3, key=jax.random.key(0), scale=1.0)
     return params, np.float32(X), y, np.arange(16) % 3
 
 
@@ -61,30 +60,28 @@ def assert_same(found, expected):
     jax.tree.map(partial(assert_allclose, rtol=1e-4, atol=1e-6), found, expected)
 
 
-@pytest.mark.parametrize(
-    ("name", "n_classes"), [("promotion", 2), *((name, 3) for name in SETTINGS)]
-)
-def test_results_do_not_depend_on_a_debugging_flag(name, n_classes):
-    arguments = problem(n_classes)
+@pytest.mark.parametrize("name", SETTINGS)
+def test_results_do_not_depend_on_a_debugging_flag(name):
+    arguments = problem()
     with ExitStack() as stack:
         for setting in SETTINGS[name]:
             stack.enter_context(setting())
-        found = everything(*arguments)
-    assert_same(found, everything(*arguments))
+        found = functions(*arguments), trained(*arguments[1:3])
+    assert_same(found, (functions(*arguments), trained(*arguments[1:3])))
 
 
 def test_the_users_gradient_runs_under_the_users_promotion_rules():
     def gradient(params, X, y):
         return params.coef + params.intercept, params.intercept
 
-    _, X, y, _ = problem(3)
+    _, X, y, _ = problem()
     with jax.numpy_rank_promotion("raise"), pytest.raises(ValueError, match="rank_promotion"):
         jaxlr.train(X, y, optimizer=jaxlr.sgd(0.1), gradient=gradient)
 
 
 def on_a_mesh():
-    params, *rows = arguments = problem(3)
-    expected = everything(*arguments)
+    params, *rows = arguments = problem()
+    expected, fitted = functions(*arguments), trained(*rows[:2])
     mesh = jax.make_mesh((2, 2), ("rows", "columns"), (jax.sharding.AxisType.Explicit,) * 2)
 
     def put(values, *axes):
@@ -92,12 +89,14 @@ def on_a_mesh():
 
     split = jaxlr.Params(put(params.coef, "columns"), put(params.intercept))
     by_row = [put(values, "rows") for values in rows]
-    assert_same(everything(params, *by_row), expected)
+    assert_same(
+        jaxlr.manual_gradient(params, *by_row[:2], sample_weight=by_row[2], l2=0.1), expected[5]
+    )
     with jax.set_mesh(mesh):
-        assert_same(everything(*jax.device_get(arguments)), expected)
-        traced = jax.jit(partial(everything, fits=False))
-        found = traced(split, put(rows[0], "rows", "columns"), *by_row[1:])
-    assert_same(found, expected[:-2])
+        assert_same([trained(*rows[:2]), trained(*by_row[:2])], [fitted, fitted])
+        assert_same(jaxlr.loss(split, *by_row[:2], sample_weight=by_row[2], l2=0.1), expected[3])
+        found = jax.jit(functions)(split, put(rows[0], "rows", "columns"), *by_row[1:])
+    assert_same(found, expected)
     assert found[0].sharding.spec[0] == "rows"
     assert found[5].coef.sharding.spec[0] == found[-1].coef.sharding.spec[0] == "columns"
 

@@ -30,7 +30,7 @@ from jaxlr.optimizers.epoch_loop import (
 from jaxlr.optimizers.gradients import Gradient, ValueAndGradient, choose_gradient
 from jaxlr.optimizers.minibatches import batch_shapes
 from jaxlr.optimizers.sgd import Optimizer, find_state, sgd_rate
-from jaxlr.optimizers.staging import with_optimizer
+from jaxlr.optimizers.staged_optimizer import with_optimizer
 from jaxlr.optimizers.step import BatchObjective, apply_update, initial_state
 from jaxlr.solver.outcome import History, Outcome, Status, Stopping
 from jaxlr.storage.pieces import block_for, blocked_total

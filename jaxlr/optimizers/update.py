@@ -13,7 +13,7 @@ from jaxlr.model.objective import Batch
 from jaxlr.model.params import Array, Params
 from jaxlr.optimizers.gradients import Gradient, ValueAndGradient, choose_gradient, require_gradient
 from jaxlr.optimizers.sgd import Optimizer, require_optimizer
-from jaxlr.optimizers.staging import with_optimizer
+from jaxlr.optimizers.staged_optimizer import with_optimizer
 from jaxlr.optimizers.step import BatchObjective, apply_update
 
 
