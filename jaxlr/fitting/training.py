@@ -97,7 +97,7 @@ def train(
     arguments = locals()
     options = checked(Options(*(arguments[name] for name in Options._fields)))
     warnings: list[Warning] = []
-    with jax.enable_x64(True), single_threaded_blas():
+    with jax.enable_x64(True), jax.set_mesh(None), single_threaded_blas():
         dataset, held_out = split_off(load(Given(X, y, sample_weight, offset), options), options)
         start = None if init is None else initial_params(init, dataset)
         formulation, cv = formulate(dataset, options), None
