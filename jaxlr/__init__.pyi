@@ -30,6 +30,6 @@ from .model.params import Params as Params
 from .model.params import init_params as init_params
 from .optimizers.sgd import sgd as sgd
 from .optimizers.update import update_step as update_step
-from .solver.traceable import solve as solve
+from .solver.implicit import solve as solve
 from .statistics.inference import Summary as Summary
 from .statistics.inference import summary as summary

@@ -2,7 +2,6 @@
 
 from contextlib import contextmanager
 
-import jax
 import numpy as np
 from scipy.optimize import linprog
 from scipy.special import logsumexp, softmax
@@ -94,6 +93,8 @@ def is_separated(X, y):
 @contextmanager
 def compilations():
     """Gives a list that grows by one for each program that XLA compiles."""
+    import jax
+
     events = []
 
     def listen(event, seconds, **_):

@@ -15,7 +15,7 @@ from jaxlr.check.layouts import Layout, textbook_of
 from jaxlr.check.regimes import DTYPES, EXTRAS, MODELS, REGIMES, chosen, generate
 from jaxlr.check.results import AuditResult, Verdict
 from jaxlr.check.subject import Subject, Unusable, keywords
-from jaxlr.model.arguments import Reduction, require_reduction
+from jaxlr.model.objective import Reduction, require_reduction
 
 _SEVERITIES = np.linspace(0, 1, 6)
 

@@ -1,10 +1,10 @@
 """From whatever the user passed to a table that the solver can read."""
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxlr import limits
@@ -18,8 +18,8 @@ from jaxlr.errors import DataError, Problem
 from jaxlr.fitting import sources
 from jaxlr.fitting.options import Options
 from jaxlr.model.objective import Batch
-from jaxlr.storage.memory import in_memory
-from jaxlr.storage.table import Table, glimpse_rows, work_of
+from jaxlr.storage.memory import HostTable
+from jaxlr.storage.table import Table, glimpse_rows, process_count
 
 
 class Dataset(NamedTuple):
@@ -59,7 +59,7 @@ def load(given: Given, options: Options, encoder: Encoder | None = None) -> Data
         )
     if isinstance(X, np.memmap) and X.ndim == 2 and not X.flags.c_contiguous:
         return _from_stream(sources.slices_of(given), options, encoder)
-    if isinstance(X, jax.Array) and X.ndim == 2:
+    if "jax" in sys.modules and isinstance(X, sys.modules["jax"].Array) and X.ndim == 2:
         on_host = all(device.platform == "cpu" for device in X.devices()) and len(X.devices()) == 1
         if not on_host and (options.missing == "error" or not X.is_fully_addressable):
             return _from_devices(given, options, encoder)
@@ -85,7 +85,7 @@ def from_chunk(
 ) -> Dataset:
     """The dataset for checked rows in memory."""
     encoder = encoder or _settle(census, options, chunk)
-    return _dataset(in_memory(encoder.batch(chunk), len(encoder.classes)), encoder, census, chunk)
+    return _dataset(HostTable(encoder.batch(chunk), len(encoder.classes)), encoder, census, chunk)
 
 
 def _from_stream(source: Callable[[], Any], options: Options, encoder: Encoder | None) -> Dataset:
@@ -114,10 +114,8 @@ def _from_stream(source: Callable[[], Any], options: Options, encoder: Encoder |
     def batches() -> Iterator[Batch]:
         return (settled.batch(chunk) for chunk in chunks() if chunk.features.n_rows)
 
-    X = settled.batch(firsts[0]).X
-    return _dataset(
-        StreamTable(batches, sum(sizes), len(settled.classes), X, work_of(X)), settled, census
-    )
+    first_rows = HostTable(settled.batch(firsts[0]), len(settled.classes))
+    return _dataset(StreamTable(batches, sum(sizes), first_rows), settled, census)
 
 
 def _from_devices(given: Given, options: Options, encoder: Encoder | None) -> Dataset:
@@ -133,7 +131,7 @@ def _from_devices(given: Given, options: Options, encoder: Encoder | None) -> Da
                     raise DataError(chunks[-1].features.problems)
         return reduce(Census.merged, map(take_census, chunks))
 
-    if jax.process_count() > 1 and given.X.is_fully_replicated and not given.X.is_fully_addressable:
+    if process_count() > 1 and given.X.is_fully_replicated and not given.X.is_fully_addressable:
         raise ValueError(
             "every process holds all of X, so rows would count twice; shard it by rows"
         )
@@ -145,17 +143,17 @@ def _from_devices(given: Given, options: Options, encoder: Encoder | None) -> Da
 
 def _everywhere(count: Callable[[], Census]) -> Census:
     """The census of all processes. An error in one is raised in all, so none is left waiting."""
-    if jax.process_count() == 1:
+    if process_count() == 1:
         census = count()
     else:
-        from jaxlr.storage.devices import gather
+        from jaxlr.storage.distributed import gather
 
         try:
             mine: Census | str = count()
         except (TypeError, ValueError) as error:
-            mine = f"in process {jax.process_index()}: {error}"
+            mine = str(error)
         parts = gather(mine)
-        if errors := [part for part in parts if isinstance(part, str)]:
+        if errors := [f"in process {i}: {p}" for i, p in enumerate(parts) if isinstance(p, str)]:
             raise ValueError("\n".join(errors))
         census = reduce(Census.merged, parts)
     require_usable(census)
@@ -185,11 +183,7 @@ def _settle(census: Census, options: Options, chunk: Chunk | None = None) -> Enc
 def _medians(options: Options, chunk: Chunk | None) -> np.ndarray | None:
     if options.missing != "impute":
         return None
-    if (
-        chunk is None
-        or jax.process_count() > 1
-        or not isinstance(chunk.features.numeric, np.ndarray)
-    ):
+    if chunk is None or process_count() > 1 or not isinstance(chunk.features.numeric, np.ndarray):
         raise ValueError(
             'missing="impute" needs dense columns whole in one process\'s memory, to find their '
             'medians; use missing="drop", or fill the values in beforehand'
@@ -221,8 +215,8 @@ def _dataset(table: Table, encoder: Encoder, census: Census, chunk: Chunk | None
     totals = _class_totals(census, encoder.classes, not census.labels.rows)
     if encoder.class_factors is not None:
         totals = totals * encoder.class_factors
-    if jax.process_count() > 1:
-        from jaxlr.storage.devices import PooledTable
+    if process_count() > 1:
+        from jaxlr.storage.distributed import PooledTable
 
         table, chunk = PooledTable(table), None
     return Dataset(table, encoder, census, totals, chunk)

@@ -17,14 +17,13 @@ from jaxlr.model.sparse import HostSparse
 from jaxlr.optimizers.epoch_loop import LoopOptions, Validation
 from jaxlr.optimizers.epochs import TrainingProblem, capacity_for, optimize
 from jaxlr.optimizers.gradients import Gradient, choose_gradient, evaluate
+from jaxlr.solver.optimum import SINGLE_TOLERANCE, TOLERANCE
 from jaxlr.solver.outcome import Outcome
 from jaxlr.solver.problem import Evaluation, Problem
-from jaxlr.solver.search import SINGLE_TOLERANCE, TOLERANCE
-from jaxlr.storage.devices import DeviceTable
+from jaxlr.storage.blocks import shareable
+from jaxlr.storage.devices import DeviceTable, device_of, to_host
 from jaxlr.storage.memory import HostTable
-from jaxlr.storage.pieces import shareable
 from jaxlr.storage.table import Table, times_weight
-from jaxlr.storage.threads import to_host
 
 FULL_BATCH_EPOCHS, MINIBATCH_EPOCHS = 50_000, 100
 
@@ -35,12 +34,16 @@ def literal_units(formulation: Formulation) -> Formulation:
     zeros = np.zeros_like(rough.scale)
     if moments is None:
         return formulation.in_units(Scaling(zeros, zeros + 1, rough.fill))
-    # The rough centre is 0 where centring would fill a sparse column, or there is no intercept.
-    sparse = isinstance(formulation.dataset.table.glimpse(), HostSparse)
-    centred = rough.centre != 0 if sparse else formulation.options.intercept
+    # Centring would fill a sparse column, so only those that are full already get it.
+    X = _whole(formulation.dataset.table).X
+    centred = formulation.options.intercept and (not isinstance(X, HostSparse) or _is_full(X))
     return formulation.in_units(
         Scaling(moments.means[: len(zeros)] * centred, 1 / moments.deviations, rough.fill)
     )
+
+
+def _is_full(X: HostSparse) -> np.ndarray:
+    return np.bincount(X.values.indices, minlength=X.shape[1]) > X.shape[0] / 2
 
 
 def _whole(table: Table) -> Batch:
@@ -52,7 +55,9 @@ def _whole(table: Table) -> Batch:
             "whole epochs are compiled; for chunks or several processes, use the default solver"
         )
     parts = [jax.tree.leaves(shard.X)[0] for shard in table.shards]
-    layout = NamedSharding(Mesh(np.array(list(table.pieces)), "rows"), PartitionSpec("rows"))
+    layout = NamedSharding(
+        Mesh(np.array(list(map(device_of, table.shards))), "rows"), PartitionSpec("rows")
+    )
     X = jax.make_array_from_single_device_arrays((table.n_rows, parts[0].shape[1]), layout, parts)
     return Batch(
         Dense(X), *jax.tree.map(lambda *v: np.concatenate(v), *(s[1:] for s in table.shards))
@@ -92,11 +97,14 @@ def _reduced(formulation: Formulation, dtype: type, batch_size: int | None = Non
 
 def with_users_gradient(formulation: Formulation, problem: Problem) -> Problem:
     """The default solver's problem with the user's function for the whole objective's gradient."""
-    batch, divisor, l2 = _reduced(formulation, np.float64), formulation.divisor, problem.penalty.l2
-    choice = choose_gradient(formulation.options.gradient, unpack(np.zeros(problem.shape)), batch)
+    divisor, l2, zeros = formulation.divisor, problem.penalty.l2, unpack(np.zeros(problem.shape))
+    with jax.enable_x64(True):
+        batch = _reduced(formulation, np.float64)
+        choice = choose_gradient(formulation.options.gradient, zeros, batch)
 
     def measure(table: Table, point: np.ndarray) -> Evaluation:
-        at = to_host(evaluate(unpack(point), batch, l2[:-1] / divisor, choice))
+        with jax.enable_x64(True):
+            at = to_host(evaluate(unpack(point), batch, l2[:-1] / divisor, choice))
         data_value = divisor * at.value - (l2 * point * point).sum() / 2
         return Evaluation(data_value, divisor * pack(at.gradient) - l2 * point, at.disagreement)
 
@@ -109,6 +117,12 @@ def _validation(formulation: Formulation, batch: Batch, dtype: type) -> Validati
     for row, (name, span) in zip(averages, schema.spans.items(), strict=True):
         row[span] = schema.categories[name].shares
     return Validation(_on_device(batch, formulation.units.scaling, dtype), averages)
+
+
+def tolerance_of(formulation: Formulation) -> float:
+    """An optimizer's `tol`. It computes in the precision of X."""
+    default = SINGLE_TOLERANCE if formulation.dataset.census.single_precision else TOLERANCE
+    return default if formulation.options.tol is None else formulation.options.tol
 
 
 def run_optimizer(
@@ -124,21 +138,19 @@ def run_optimizer(
     single = literal.dataset.census.single_precision
     dtype = np.float32 if single else np.float64
     batch_size = options.batch_size if options.batch_size and options.batch_size < n else None
-    tol = (SINGLE_TOLERANCE if single else TOLERANCE) if options.tol is None else options.tol
     default_epochs = MINIBATCH_EPOCHS if batch_size else FULL_BATCH_EPOCHS
     epochs = default_epochs if options.epochs is None else options.epochs
     l2, l1, free = literal.penalty(options.l2, options.l1)
-    l2, l1 = ((values / literal.divisor).astype(dtype) for values in (l2, l1))
     summed, recorded = options.reduction == "sum", options.record_params
     loop = LoopOptions(
         batch_size, summed, recorded, capacity_for(n, batch_size, start.size * recorded)
     )
-    stopping = options.stopping._replace(epochs=epochs, tol=tol)
-    with jax.set_mesh(None):  # The rows are placed here, whatever mesh the caller's code runs on.
+    stopping = options.stopping._replace(epochs=epochs, tol=tolerance_of(literal))
+    with jax.enable_x64(True):
         problem = TrainingProblem(
             batch=_reduced(literal, dtype, batch_size),
-            l2=l2[:-1],
-            l1=l1 if l1.any() else None,
+            l2=(l2[:-1] / literal.divisor).astype(dtype),
+            l1=None if l1 is None else (l1 / literal.divisor).astype(dtype),
             free=None if free.all() else Params(free[:-1], free[-1]),
             validation=held_out and _validation(literal, held_out, dtype),
             loss_floor=floor / literal.divisor,

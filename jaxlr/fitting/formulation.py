@@ -12,9 +12,8 @@ from jaxlr.errors import listing
 from jaxlr.fitting.dataset import Dataset
 from jaxlr.fitting.options import Options
 from jaxlr.fitting.result import Fit
-from jaxlr.fitting.units import Moments, Units, moments, rough_scaling, uncentred
-from jaxlr.model.arguments import require_shape
-from jaxlr.model.params import Params, class_shape
+from jaxlr.fitting.units import Moments, Units, moments, working_units
+from jaxlr.model.params import Params, class_shape, require_shape
 from jaxlr.model.products import Scaling
 from jaxlr.solver.problem import Penalty, Problem
 
@@ -27,6 +26,7 @@ class Formulation(NamedTuple):
     units: Units
     factors: np.ndarray  # The penalty's factor for each stored term.
     moments: Moments | None  # Where the penalty is on standardised columns.
+    has_rare_columns: bool
 
     @property
     def divisor(self) -> float:
@@ -47,19 +47,15 @@ class Formulation(NamedTuple):
         free[-1] = intercept
         for span in self.units.schema.references(intercept):
             free[span.start] = bool(l2 or l1) and factors[span].any()
-        return Penalty(l2 * factors * sizes**2, l1 * factors * sizes, free)
+        return Penalty(l2 * factors * sizes**2, l1 * factors * sizes if l1 else None, free)
 
     def problem(self, l2: float, l1: float) -> Problem:
         """The solver's problem for these penalties."""
-        dataset = self.dataset
-        return Problem(
-            table=dataset.table.scaled(self.units.scaling),
-            penalty=self.penalty(l2, l1),
-            class_totals=dataset.class_totals,
-            lightest=dataset.lightest,
-            has_offset=dataset.census.has_offset,
-            soft_labels=self.options.soft_labels,
-        )
+        scaling, penalty = self.units.scaling, self.penalty(l2, l1)
+        centres = np.zeros(len(penalty.free))
+        centres[: len(scaling.scale)] = abs(scaling.centre * scaling.scale)
+        table, totals = self.dataset.table.scaled(scaling), self.dataset.class_totals
+        return Problem(table, penalty, totals, centres, has_rare_columns=self.has_rare_columns)
 
     def admissible(self, point: np.ndarray, penalty: Penalty) -> np.ndarray:
         """A point with 0 wherever the problem holds one there, and the same logits if possible."""
@@ -77,10 +73,11 @@ def formulate(dataset: Dataset, options: Options) -> Formulation:
     """Chooses working units, and measures what they need."""
     schema = dataset.encoder.schema
     medians = schema.medians if dataset.census.n_imputed else None
-    scaling = rough_scaling(dataset.table.glimpse(), medians)
-    measured = measure(dataset, scaling) if options.standardize else None
-    units = Units(scaling if options.intercept else uncentred(scaling), schema)
-    return Formulation(dataset, options, units, _factors(options.penalty_factor, schema), measured)
+    centred, rare = working_units(dataset.table, len(schema.numeric), medians)
+    scaling = centred if options.intercept else centred._replace(centre=0 * centred.centre)
+    measured = measure(dataset, centred) if options.standardize else None
+    factors = _factors(options.penalty_factor, schema)
+    return Formulation(dataset, options, Units(scaling, schema), factors, measured, rare)
 
 
 def measure(dataset: Dataset, scaling: Scaling) -> Moments:

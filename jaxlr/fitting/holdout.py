@@ -2,7 +2,6 @@
 
 from numbers import Integral, Real
 
-import jax
 import numpy as np
 
 from jaxlr.data.census import take_census
@@ -14,7 +13,7 @@ from jaxlr.fitting.options import Options
 from jaxlr.fitting.sources import located
 from jaxlr.model.objective import Batch
 from jaxlr.model.products import Scaling
-from jaxlr.storage.table import times_weight
+from jaxlr.storage.table import process_count, times_weight
 
 
 def _shuffled_by_class(y: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -34,7 +33,7 @@ def fold_ids(dataset: Dataset, options: Options) -> tuple[np.ndarray, int]:
         ids = np.empty(len(y), int)
         ids[_shuffled_by_class(y, options.seed)[0]] = np.arange(len(y)) % int(folds)
         return ids, int(folds)
-    if jax.process_count() > 1:
+    if process_count() > 1:
         raise ValueError("across processes, folds must be a count")
     kept = dataset.chunk.kept if dataset.chunk else None
     ids = read_groups("folds", folds, len(y), kept)
@@ -59,8 +58,8 @@ def split_off(dataset: Dataset, options: Options) -> tuple[Dataset, Batch | None
             "training has an offset, so validation must be (X, y, sample_weight, offset)"
         )
     with located("in validation"):
-        batch = jax.device_get(dataset.encoder.batch(chunk, averages=True))
-    batch = times_weight(batch, np.ones(len(batch.y)))
+        batch = dataset.encoder.batch(chunk, averages=True)
+    batch = times_weight(batch._replace(X=batch.X.entrywise(np.asarray)), np.ones(len(batch.y)))
     if not batch.weight.any():
         raise ValueError("validation has no rows that carry weight")
     if chunk.n_imputed:

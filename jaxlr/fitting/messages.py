@@ -12,11 +12,11 @@ from jaxlr.errors import (
     SeparationWarning,
     listing,
 )
+from jaxlr.fitting.diagnosis import Diagnosis
 from jaxlr.fitting.options import Options
 from jaxlr.solver.outcome import Outcome
-from jaxlr.solver.separation import Diagnosis
 
-_HARD_DATA = "remove sentinel values such as 1e30, drop nearly dependent columns, or raise tol"
+_HARD_DATA = "mark codes such as 1e30 as missing, drop nearly dependent columns, or raise tol"
 
 
 def warnings_for(
@@ -29,7 +29,7 @@ def warnings_for(
         yield ConvergenceWarning(message)
     if diagnosis.dependent is not None:
         terms = [*encoder.schema.stored_terms, "intercept"]
-        names = listing((terms[j] for j in np.flatnonzero(diagnosis.dependent.involved)), 24)
+        names = listing((terms[j] for j in np.flatnonzero(diagnosis.dependent.columns)), 24)
         yield DependenceWarning(
             f"the columns {names} are constant or linearly dependent, so their coefficients are "
             "not unique, although the probabilities are; drop the redundant ones, or set l2 above 0"
@@ -82,8 +82,9 @@ def _shortfall(outcome: Outcome, options: Options) -> str | None:
         ending = ending if outcome.loss > start else "out of range"
         return f"training diverged: the loss went from {start:.6g} {ending}; lower the {rate}"
     if outcome.status == "stalled":
-        remedy = _HARD_DATA if own_solver else f"raise the {rate}"
-        return f"training stalled after {epochs:,} epochs: no step lowers the loss; {remedy}"
+        unproved = f"rounding leaves the optimum unproved; {_HARD_DATA}"
+        cause = unproved if own_solver else f"no step lowers the loss; raise the {rate}"
+        return f"training stalled after {epochs:,} epochs: {cause}"
     if outcome.status == "max_steps" and options.tol != 0:
         remedy = "raise epochs or l2" if own_solver else f"raise epochs, tune the {rate}"
         return f"training did not converge in {epochs:,} epochs; {remedy} (tol=0 silences this)"

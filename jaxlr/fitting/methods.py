@@ -1,25 +1,50 @@
 """The two methods behind `train`, each from a formulation to an outcome in the user's units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 
-import jax
 import numpy as np
 
 from jaxlr import limits
+from jaxlr.fitting.diagnosis import Diagnosis, diagnose
 from jaxlr.fitting.formulation import Formulation
 from jaxlr.fitting.progress import Report
 from jaxlr.fitting.units import with_centred_intercepts
+from jaxlr.model.compiling import may_have_accelerator, without_mesh
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch
 from jaxlr.model.params import Params
-from jaxlr.solver.firth import with_firth
+from jaxlr.solver import costs
+from jaxlr.solver.firth import firth_iterates, with_firth
+from jaxlr.solver.history import follow
+from jaxlr.solver.optimum import TOLERANCE, Goal, Iterate, iterates, optimum
 from jaxlr.solver.outcome import Outcome
-from jaxlr.solver.problem import Problem, measure_by_hand
-from jaxlr.solver.separation import Diagnosis, diagnose
-from jaxlr.solver.solver import Watch, gap_at, minimize
-from jaxlr.solver.spans import least_norm
-from jaxlr.solver.witnesses import MEASURES
-from jaxlr.storage.memory import in_memory
+from jaxlr.solver.problem import Problem, loss_and_gradient
+from jaxlr.solver.spans import dependent_columns, least_norm
+from jaxlr.storage.memory import HostTable
+from jaxlr.storage.threads import single_threaded_blas
+
+
+@contextmanager
+def fitting_scope() -> Iterator[None]:
+    """The settings that a fit runs under. A trial step may overflow, and is then shortened."""
+    with single_threaded_blas(), without_mesh(), np.errstate(all="ignore"):
+        yield
+
+
+def placed(formulation: Formulation) -> Formulation:
+    """The same, with its rows where `jit` says that the default solver should sum them."""
+    options, dataset = formulation.options, formulation.dataset
+    if options.optimizer is not None or options.jit is False:
+        return formulation
+    is_large = costs.step_cost(formulation.problem(0.0, 0.0)) > costs.ACCELERATOR
+    if not (options.jit or (is_large and may_have_accelerator())):
+        return formulation
+    from jaxlr.storage.devices import on_device
+
+    table = on_device(dataset.table, cpu_too=bool(options.jit))
+    return formulation._replace(dataset=dataset._replace(table=table))
 
 
 def validator(formulation: Formulation, rows: Batch | None) -> Callable[[np.ndarray], float] | None:
@@ -27,13 +52,12 @@ def validator(formulation: Formulation, rows: Batch | None) -> Callable[[np.ndar
     if rows is None:
         return None
     scaling, schema = formulation.units
-    table = in_memory(rows, len(formulation.dataset.class_totals), scaling)
+    table = HostTable(rows, len(formulation.dataset.class_totals)).scaled(scaling)
 
     def validate(point: np.ndarray) -> float:
         coef, intercept = unpack(point)
-        return float(
-            measure_by_hand(table, pack(Params(schema.with_averages(coef), intercept))).value
-        )
+        extended = pack(Params(schema.with_averages(coef), intercept))
+        return float(table.total(loss_and_gradient, extended, None).value)
 
     return validate
 
@@ -42,87 +66,129 @@ def by_solver(
     formulation: Formulation, init: Params | None, held_out: Batch | None, report: Report | None
 ) -> tuple[Outcome, Diagnosis]:
     """The default solver's outcome, in the user's units."""
-    options, divisor, columns = formulation.options, formulation.divisor, None
-    if callable(options.gradient):
-        from jaxlr.fitting.first_order import literal_units, with_users_gradient
-
-        formulation = literal_units(formulation)
-        problem = with_users_gradient(formulation, formulation.problem(options.l2, options.l1))
-    else:
-        problem = formulation.problem(options.l2, options.l1)
-        problem = problem._replace(measure=MEASURES[options.gradient or "manual"])
+    formulation, problem = _with_gradient(formulation)
+    options, divisor, dependent = formulation.options, formulation.divisor, None
     if options.firth:
         if problem.shape != problem.shape[-1:] or problem.shape[0] > limits.MOST_HESSIAN_ROWS:
             raise ValueError(
-                f"firth=True needs two classes and under {limits.MOST_HESSIAN_ROWS:,} terms"
+                f"firth needs two classes and under {limits.MOST_HESSIAN_ROWS:,} terms"
             )
-        problem, columns = with_firth(problem, formulation.units.scaling.scale)
-    start = init and problem.centred(
-        formulation.admissible(formulation.units.from_user(init), problem.penalty)
-    )
-    stopping = options.stopping
+        dependent = dependent_columns(problem)
+        problem = with_firth(problem, formulation.units.scaling.scale, dependent)
+    start, stopping = None, options.stopping
+    if init is not None:
+        start = formulation.admissible(formulation.units.from_user(init), problem.penalty)
+        start = problem.penalty.centred(start)
+    elif stopping.patience or stopping.min_improvement is not None:
+        start = problem.origin()  # These rules stop on the way, so the way must not be skipped.
     if stopping.min_improvement:
         stopping = stopping._replace(min_improvement=stopping.min_improvement * divisor)
+    points = (firth_iterates if options.firth else _iterates)(problem, Goal.of(options.tol), start)
     shown = None if report is None else lambda step, value: report(step, value / divisor)
-    watch = Watch(validator(formulation, held_out), options.record_params, shown)
+    validate = validator(formulation, held_out)
+    outcome, last = follow(points, stopping, validate, options.record_params, shown)
 
-    outcome = minimize(problem, start, stopping, watch)
-    if columns is None:
-        outcome, diagnosis = _diagnosed(problem, outcome, stopping.epochs is None)
-    else:
-        diagnosis = Diagnosis(columns if columns.null.size else None)
+    diagnosis = Diagnosis(dependent)
+    if outcome.status in ("converged", "separated") and not options.firth:
+        diagnosis = diagnose(formulation, problem, last)
+        outcome = _shared_evenly(problem, outcome, diagnosis, Goal.of(options.tol).tol)
     history = outcome.history._replace(loss=outcome.history.loss / divisor)
     outcome = outcome._replace(loss=outcome.loss / divisor, history=history)
-    return _in_user_units(formulation, outcome), diagnosis
+    return _in_user_units(formulation, outcome, np.float64), diagnosis
+
+
+def _with_gradient(formulation: Formulation) -> tuple[Formulation, Problem]:
+    """The problem with the gradient that was asked for, and the units that this needs."""
+    options = formulation.options
+    if callable(options.gradient):
+        from jaxlr.fitting.first_order import literal_units, with_users_gradient
+
+        literal = literal_units(formulation)
+        return literal, with_users_gradient(literal, literal.problem(options.l2, options.l1))
+    problem = formulation.problem(options.l2, options.l1)
+    if options.gradient in (None, "manual"):
+        return formulation, problem
+    from jaxlr.solver.witnesses import by_autodiff, by_both
+
+    return formulation, problem._replace(
+        measure=by_both if options.gradient == "both" else by_autodiff
+    )
+
+
+def _iterates(problem: Problem, goal: Goal, start: np.ndarray | None) -> Iterator[Iterate]:
+    """A small fit on a device is one compiled call, if that proves its answer."""
+    if problem.table.work.compiles and costs.hessian_cost(problem) < costs.COMPILED_LOOP:
+        from jaxlr.solver.traceable import in_one_call
+
+        if points := in_one_call(problem, goal, start):
+            return iter(points)
+    return iterates(problem, goal, start)
 
 
 def by_optimizer(
     formulation: Formulation, init: Params | None, held_out: Batch | None, report: Report | None
 ) -> tuple[Outcome, Diagnosis]:
-    """An optimizer's outcome, in the user's units."""
-    from jaxlr.fitting.first_order import literal_units, run_optimizer
+    """An optimizer's outcome, in the user's units. The default solver proves how near it is."""
+    from jaxlr.fitting.first_order import literal_units, run_optimizer, tolerance_of
 
-    literal, options = literal_units(formulation), formulation.options
-    problem = formulation.problem(options.l2, options.l1)
-    start = np.zeros(problem.shape) if init is None else literal.units.from_user(init)
-
-    def point_of(params: Params) -> np.ndarray:
-        return problem.centred(formulation.units.from_user(params))
-
-    def gap(params: Params, tol: float) -> float:
-        with jax.enable_x64(True):
-            return gap_at(problem, point_of(literal.units.to_user(params)), tol)
-
-    start = literal.admissible(start, problem.penalty)
-    outcome = run_optimizer(literal, start, problem.value_floor, gap, held_out, report)
-    outcome = _in_user_units(literal, outcome)
-    if outcome.status != "converged":
-        return outcome, Diagnosis()
-    point = point_of(outcome.params)
-    optimal = outcome._replace(params=unpack(point), loss=problem.evaluate(point).value)
-    optimal, diagnosis = _diagnosed(problem, optimal, False)
-    params = formulation.units.to_user(optimal.params, outcome.params.coef.dtype.type)
-    return optimal._replace(params=params, loss=optimal.loss / formulation.divisor), diagnosis
-
-
-def _diagnosed(problem: Problem, outcome: Outcome, unlimited: bool) -> tuple[Outcome, Diagnosis]:
-    """Looks for separation and dependent columns, and of equally good optima picks the least."""
-    converged = outcome.status == "converged"
-    if not (
-        converged or outcome.status == "stalled" or (unlimited and outcome.status == "max_steps")
-    ):
-        return outcome, Diagnosis()
-    point = problem.centred(pack(outcome.params))
-    diagnosis = diagnose(problem, point, outcome.loss, converged)
-    if diagnosis.dependent is not None:
-        point = least_norm(problem, point, outcome.loss, diagnosis.dependent)
-    status = outcome.status if diagnosis.separated is None else "separated"
-    return outcome._replace(params=unpack(point), status=status), diagnosis
-
-
-def _in_user_units(formulation: Formulation, outcome: Outcome) -> Outcome:
-    units, history = formulation.units, outcome.history
+    literal, options, units = literal_units(formulation), formulation.options, formulation.units
+    problem, tol = formulation.problem(options.l2, options.l1), tolerance_of(formulation)
     dtype = np.float32 if formulation.dataset.census.single_precision else np.float64
+    # Separation can take the objective to 0, where no relative tolerance would ever be met.
+    floor = formulation.dataset.lightest * bool(problem.may_separate)
+
+    @cache
+    def best() -> Iterate:
+        return optimum(problem, Goal(min(tol, TOLERANCE) / 10, False))
+
+    def judged(params: Params) -> Outcome:
+        """Parameters in the optimizer's units, as they would be returned, with their gap."""
+        point = problem.penalty.centred(units.from_user(literal.units.to_user(params)))
+        point = units.from_user(units.to_user(unpack(point), dtype))
+        at, proof = problem.evaluate(point), best().certificate
+        slopes = problem.penalty.pseudo_gradient(point, at.gradient)
+        # The slope still shows a difference that is lost in the rounding of the two values.
+        above = max(
+            at.value - best().at.value,
+            min(np.vdot(slopes, point - best().point) / 2, 1e-15 * at.value),
+            0,
+        )
+        gap = (above + proof.gap) / at.value if proof else above / (at.value + floor)
+        return Outcome(unpack(point), at.value, best().status or "stalled", 0, None, gap)
+
+    def gap_at(params: Params, tol: float) -> float:
+        return min(1000, judged(params).gap / tol) if best().status else 1000
+
+    start = np.zeros(problem.shape) if init is None else literal.units.from_user(init)
+    start = literal.admissible(start, problem.penalty)
+    outcome = run_optimizer(literal, start, floor, gap_at, held_out, report)
+    if outcome.status != "converged":
+        return _in_user_units(literal, outcome, dtype), Diagnosis()
+    history, diagnosis = (
+        _in_user_units(literal, outcome, dtype).history,
+        diagnose(formulation, problem, best()),
+    )
+    final = judged(outcome.params)._replace(steps=outcome.steps, history=history)
+    final = final._replace(gap=final.gap if final.status == "converged" else None)
+    final = _shared_evenly(problem, final, diagnosis, tol)
+    params = units.to_user(final.params, dtype)
+    return final._replace(params=params, loss=float(final.loss / formulation.divisor)), diagnosis
+
+
+def _shared_evenly(problem: Problem, outcome: Outcome, diagnosis: Diagnosis, tol: float) -> Outcome:
+    """Of the equally good points that dependent columns offer, the least."""
+    if diagnosis.dependent is None:
+        return outcome
+    point = least_norm(problem, pack(outcome.params), diagnosis.dependent)
+    loss = float(problem.evaluate(point).value)
+    rise = max(0.0, loss / outcome.loss - 1)
+    if not (outcome.gap or 0) + rise <= tol:
+        return outcome
+    return outcome._replace(params=unpack(point), loss=loss, gap=outcome.gap and outcome.gap + rise)
+
+
+def _in_user_units(formulation: Formulation, outcome: Outcome, dtype: type) -> Outcome:
+    units, history = formulation.units, outcome.history
     history = history._replace(params=history.params and units.stack_to_user(history.params, dtype))
     params = units.to_user(outcome.params, dtype)
     if formulation.options.l1 and outcome.status == "converged":

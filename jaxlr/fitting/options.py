@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlr.data.schema import Missing
-from jaxlr.model.arguments import Reduction, require_reduction
+from jaxlr.model.objective import Reduction, require_reduction
 from jaxlr.solver.outcome import Stopping
 
 
@@ -38,6 +38,7 @@ class Options(NamedTuple):
     folds: Any = 5
     record_params: bool = False
     progress: bool | None = None
+    jit: bool | None = None
 
     @property
     def stopping(self) -> Stopping:
@@ -58,6 +59,8 @@ def checked(options: Options) -> Options:
     for name in ("firth", "intercept", "standardize", "soft_labels", "record_params"):
         if not isinstance(value := getattr(options, name), bool | np.bool_):
             raise TypeError(f"{name} is {value!r}, but must be True or False")
+    if not isinstance(options.jit, bool | np.bool_ | None):
+        raise TypeError(f"jit is {options.jit!r}, but must be True, False or None")
     options = options._replace(
         l2=_penalty("l2", options.l2),
         l1=_penalty("l1", options.l1),
@@ -122,7 +125,7 @@ def _require_compatible(options: Options) -> None:
     for message, applies in refusals.items():
         if applies:
             raise ValueError(message)
-    if options.gradient is not None:
+    if options.gradient not in (None, "manual"):
         from jaxlr.optimizers.gradients import require_gradient
 
         require_gradient(options.gradient)

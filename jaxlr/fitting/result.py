@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
-import jax
 import numpy as np
 
 from jaxlr.data.labels import given_classes
 from jaxlr.data.schema import Schema
 from jaxlr.errors import listing, printable
-from jaxlr.model.arguments import Reduction
+from jaxlr.model.namespace import tree_map
+from jaxlr.model.objective import Reduction
 from jaxlr.model.params import Params
 from jaxlr.solver.outcome import History, Status
 
@@ -66,11 +66,10 @@ class Fit:
     counts: Counts
     notes: tuple[str, ...] = ()  # The text of each warning that training gave.
     cv: CrossValidation | None = None
+    gap: float | None = None  # A proved bound on (loss − optimum) ÷ loss, where there is one.
 
     def __post_init__(self) -> None:
-        for leaf in jax.tree.leaves((self.params, self.classes, self.history, self.cv)):
-            if isinstance(leaf, np.ndarray):
-                leaf.flags.writeable = False
+        tree_map(_make_read_only, (self.params, self.classes, self.history, self.cv))
 
     @classmethod
     def from_params(
@@ -148,9 +147,10 @@ class Fit:
         rows = [f"{counts.rows:,}"]
         rows += [f"{counts.dropped:,} dropped for missing values"] * bool(counts.dropped)
         rows += [f"{counts.imputed:,} values imputed"] * bool(counts.imputed)
+        proof = "" if self.gap is None else f"; proved within {self.gap:.1e} of the optimum"
         training = [
             f"Fit: {model} regression, {self.status} after {self.steps:,} steps",
-            f"loss: {self.loss:.8g} ({', '.join([settings.reduction, *terms])})",
+            f"loss: {self.loss:.8g} ({', '.join([settings.reduction, *terms])}){proof}",
             f"rows: {'; '.join(rows)}",
         ]
         lines = [
@@ -172,6 +172,11 @@ class Fit:
         if len(names) > most_rows or len(self.classes) > most_columns:
             lines.append("... (all of them: fit.contrasts())")
         return lines
+
+
+def _make_read_only(value: Any) -> None:
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
 
 
 def _given_params(params: Any) -> Params:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlr.data.arrays import is_pandas, is_sparse
@@ -32,7 +31,7 @@ def located(part: str | None) -> Iterator[None]:
 
 
 def _rows_of(values: Any, rows: slice) -> Any:
-    if isinstance(values, jax.Array) and not values.is_fully_addressable:
+    if not getattr(values, "is_fully_addressable", True):
         for shard in values.addressable_shards:
             if shard.index[0] in (rows, slice(None)):
                 return np.asarray(shard.data)[rows if shard.index[0] != rows else slice(None)]

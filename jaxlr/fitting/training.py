@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import jax
 import numpy as np
 
 from jaxlr.data.chunks import Given
@@ -13,18 +12,20 @@ from jaxlr.fitting.dataset import load
 from jaxlr.fitting.formulation import Formulation, formulate, initial_params
 from jaxlr.fitting.holdout import split_off
 from jaxlr.fitting.messages import search_warnings, warnings_for
-from jaxlr.fitting.methods import by_optimizer, by_solver, validator
+from jaxlr.fitting.methods import by_optimizer, by_solver, fitting_scope, placed, validator
 from jaxlr.fitting.options import Options, checked
 from jaxlr.fitting.progress import progress_bar
 from jaxlr.fitting.result import Counts, CrossValidation, Fit, Settings
 from jaxlr.fitting.selection import choose_penalty
-from jaxlr.model.arguments import Reduction
+from jaxlr.model.objective import Reduction
 from jaxlr.model.params import Params
 from jaxlr.optimizers.gradients import Gradient
 from jaxlr.solver.outcome import Outcome
-from jaxlr.storage.threads import single_threaded_blas
+from jaxlr.storage.threads import blas_libraries
 
 Strength = float | Sequence[float] | np.ndarray | Literal["cv"]
+
+blas_libraries()  # Finding them takes longer than a small fit, so it is part of the import.
 
 
 def train(
@@ -57,6 +58,7 @@ def train(
     folds: Any = 5,
     record_params: bool = False,
     progress: bool | None = None,
+    jit: bool | None = None,
 ) -> Fit:
     """Minimises reduce(weight × cross-entropy) + l2/2 ‖coef‖² + l1 ‖coef‖₁.
 
@@ -93,14 +95,16 @@ def train(
         folds: For a penalty search with no `validation`: a count, or one fold id a row.
         record_params: Keep each epoch's parameters in `history.params`.
         progress: Whether to show a bar. By default, on long runs in a terminal or notebook.
+        jit: Whether the default solver compiles. True repays itself over many small fits of one
+            shape. By default, only a large fit that has an accelerator at hand compiles.
     """
     arguments = locals()
     options = checked(Options(*(arguments[name] for name in Options._fields)))
     warnings: list[Warning] = []
-    with jax.enable_x64(True), jax.set_mesh(None), single_threaded_blas():
+    with fitting_scope():
         dataset, held_out = split_off(load(Given(X, y, sample_weight, offset), options), options)
         start = None if init is None else initial_params(init, dataset)
-        formulation, cv = formulate(dataset, options), None
+        formulation, cv = placed(formulate(dataset, options)), None
         if options.searched:
             with progress_bar(progress, None, "penalties") as report:
                 cv, short = choose_penalty(formulation, validator(formulation, held_out), report)
@@ -138,7 +142,7 @@ def _fit(
     )
     weight = float(formulation.dataset.class_totals.sum())
     counts = Counts(census.n_rows, census.n_dropped, census.n_imputed, weight)
-    params, loss, status, steps, history = outcome
+    params, loss, status, steps, history, gap = outcome
     return Fit(
-        params, classes, status, float(loss), steps, history, schema, settings, counts, notes, cv
+        params, classes, status, loss, steps, history, schema, settings, counts, notes, cv, gap
     )

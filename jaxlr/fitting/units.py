@@ -1,63 +1,76 @@
 """The units that training works in, and the way back to the user's."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxlr.data.arrays import is_sparse
 from jaxlr.data.schema import Schema
 from jaxlr.model.hessians import pack
+from jaxlr.model.namespace import contract, namespace
 from jaxlr.model.objective import Batch, link_of
 from jaxlr.model.params import Array, Params, class_shape
-from jaxlr.model.products import Matrix, Scaling, einsum
-from jaxlr.solver.outliers import centre_and_reach, usual_size
-from jaxlr.storage.table import Table, numeric_part
+from jaxlr.model.products import Scaling
+from jaxlr.storage.table import Table
+
+_FAR_FROM_ZERO = 32  # In deviations. Nearer than this, centring would gain under three digits.
+_EXTREME = 1e50  # A column this large or small is scaled, so that its squares stay in range.
+_RARE = 0.04  # A column that is nonzero in a smaller share of the rows.
 
 
-def rough_scaling(glimpse: Matrix, medians: np.ndarray | None) -> Scaling:
-    """A centre and a scale from a few rows. Any near the truth keep the arithmetic accurate."""
-    rows = numeric_part(glimpse)
-    if is_sparse(rows):
-        # A column that is mostly 0 has a mean within its deviation, so it needs no centring.
-        counts = np.bincount(rows.indices, minlength=rows.shape[1])
-        full = np.flatnonzero(counts > rows.shape[0] / 2)
-        centre, reach = np.zeros(rows.shape[1]), _sparse_reach(rows)
-        reach[(reach > 1e-4) & (reach < 1e4)] = 1  # Near enough, and then X needs no scaled copy.
-        centre[full], reach[full] = centre_and_reach(rows[:, full].toarray().astype(float))
-    else:
-        rows = np.asarray(rows, float)
-        rows = rows if medians is None else np.where(np.isnan(rows), medians, rows)
-        centre, reach = centre_and_reach(rows)
-    return Scaling(centre, 1 / np.where(reach > 1e-300, reach, 1), medians)
+def _column_sums(batch: Batch) -> tuple[Array, ...]:
+    """Over the rows that carry weight: their number, Σ |x|, and Σ 1 / xᵏ for k from 0 to 3."""
+    xp, rows = namespace(batch.weight), 1.0 * (batch.weight > 0)
+    inverses = batch.X.entrywise(lambda x: xp.where(x == 0, 0, 1 / x))
+    powers = (lambda u: 1.0 * (u != 0)), (lambda u: u), (lambda u: u * u), (lambda u: u * u * u)
+    parts = batch.X.entrywise(abs), *map(inverses.entrywise, powers)
+    return rows.sum(), *(part.transposed_times(rows) for part in parts)
 
 
-def _sparse_reach(rows: Any) -> np.ndarray:
-    """A column with too few entries to tell is taken to be like the table's median entry."""
-    sizes, columns = abs(rows.data[rows.data != 0].astype(float)), rows.indices[rows.data != 0]
-    smallest, count = np.full(rows.shape[1], 1e300), np.bincount(columns, minlength=rows.shape[1])
-    np.minimum.at(smallest, columns, sizes)
-    return usual_size(smallest, count, np.median(sizes) if len(sizes) > 2 else 1.0)
+def _count_small(batch: Batch) -> Array:
+    """For columns in the units (x − centre) / centre: the values under half the centre's size."""
+    small = batch.X.entrywise(lambda x: 1.0 * (abs(x + 1) < 0.5))
+    return small.transposed_times(1.0 * (batch.weight > 0))
 
 
-def uncentred(scaling: Scaling) -> Scaling:
-    """For a model with no intercept to absorb a shift."""
-    reach = np.maximum(1 / scaling.scale, abs(scaling.centre))
-    return Scaling(np.zeros_like(reach), 1 / reach, scaling.fill)
+def working_units(table: Table, n_numeric: int, fill: np.ndarray | None) -> tuple[Scaling, bool]:
+    """Units that keep the arithmetic accurate, and whether some column is rare.
+
+    Most tables need no change, and are then read as they lie. A few rows suggest which columns to
+    centre, such as timestamps, and all rows confirm that the subtraction loses no digit. Means of
+    1 / x find such a cluster even where most of the column is a huge code for missing.
+    """
+    glimpse, numeric = table.glimpse(), slice(n_numeric)
+    scaling = Scaling(np.zeros(n_numeric), np.ones(n_numeric), fill)
+    count, sizes, used, *inverses = glimpse.scaled(scaling).total(_column_sums)
+    has_rare_columns = bool((used < _RARE * count).any())
+    size = sizes[numeric] / np.maximum(used[numeric], 1)
+    if (extreme := (size > _EXTREME) | ((size > 1e-300) & (size < 1 / _EXTREME))).any():
+        scaling = scaling._replace(scale=np.where(extreme, 2.0 ** -np.frexp(size)[1], 1))
+        inverses = glimpse.scaled(scaling).total(_column_sums)[3:]
+    first, second, third = (sums[numeric] for sums in inverses)
+    centre, is_tight = first / second, abs(first * third / second**2 - 1) < _FAR_FROM_ZERO**-2
+    far = is_tight & (used[numeric] == count) & (first * centre > 0.05 * count)
+    if not far.any():
+        return scaling, has_rare_columns
+    centre = np.where(far, centre / scaling.scale, 0)
+    relative = table.scaled(Scaling(centre, 1 / np.where(far, centre, 1), fill))
+    is_exact = relative.total(_count_small)[numeric] == 0
+    return scaling._replace(centre=centre * is_exact), has_rare_columns
 
 
 def _targets(batch: Batch, n_classes: int) -> Array:
     """The labels as one probability a class, (K, n), where there are no logits at hand."""
-    z = np.broadcast_to(0.0, (*class_shape(n_classes), len(batch.y)))
+    z = namespace(batch.y).broadcast_to(0.0, (*class_shape(n_classes), len(batch.y)))
     return link_of(z).targets(z, batch.y.T)
 
 
 def per_class(factors: Array, batch: Batch) -> Array:
     """Each row's weight times the factor of its class."""
-    return batch.weight * einsum("k,kn->n", factors, _targets(batch, len(factors)))
+    return batch.weight * contract(factors, _targets(batch, len(factors)))
 
 
 def _sums(undo: Array, batch: Batch) -> tuple[Array, ...]:
-    totals = einsum("kn,n->k", _targets(batch, len(undo)), batch.weight)
+    totals = contract(_targets(batch, len(undo)), batch.weight)
     weight, squares = per_class(undo, batch), batch.X.entrywise(lambda x: x * x)
     return totals, weight.sum(), batch.X.transposed_times(weight), squares.transposed_times(weight)
 

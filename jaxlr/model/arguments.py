@@ -1,18 +1,16 @@
 """Checks the pure functions' arguments at trace time, and gathers them into a `Batch`."""
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlr.model.compiling import compiled
-from jaxlr.model.objective import Batch, link_of
-from jaxlr.model.params import Array, Params
+from jaxlr.model.objective import Batch, Reduction, link_of, require_reduction
+from jaxlr.model.params import Array, Params, require_shape
 from jaxlr.model.products import Dense
-
-Reduction = Literal["mean", "sum"]
 
 
 def as_array(values: Any) -> Array:
@@ -34,19 +32,6 @@ def as_floats(values: Array) -> Array:
     """A JAX array; integers and booleans become the default float."""
     values = jnp.asarray(values)
     return values if jnp.issubdtype(values.dtype, jnp.floating) else values.astype(float)
-
-
-def require_shape(name: str, values: Array, *shapes: tuple[int, ...]) -> None:
-    """Refuses what would otherwise broadcast into a plausible wrong number."""
-    if values.shape not in shapes:
-        wanted = " or ".join(str(shape) for shape in dict.fromkeys(shapes))
-        raise ValueError(f"{name} has shape {values.shape}, but must have shape {wanted}")
-
-
-def require_reduction(reduction: str) -> None:
-    """Refuses an unknown reduction."""
-    if reduction not in ("mean", "sum"):
-        raise ValueError(f"reduction is {reduction!r}, but must be 'mean' or 'sum'")
 
 
 def check_model(params: Params, X: Array) -> tuple[Params, Array]:

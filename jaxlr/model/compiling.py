@@ -10,9 +10,13 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache, partial, wraps
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, lru_cache, partial, wraps
+from importlib.util import find_spec
 from typing import Any
+
+from jaxlr.model.products import Coded, Dense
+from jaxlr.model.sparse import Triplets
 
 MAX_PROGRAMS = 48
 # For loops over small blocks. XLA would split each step among threads, which costs more than it
@@ -128,12 +132,32 @@ def _on_cpu(arguments: list[Any]) -> bool:
 
 
 def require_xla() -> None:
-    """Refuses to use XLA in a forked child, where it would wait for ever for its lost threads."""
+    """Readies JAX, or refuses in a forked child, where XLA would wait for its lost threads."""
     if _forked_from_xla:
         raise RuntimeError(
             "this needs JAX's compiler, which cannot run in a process forked from one that had "
             "used JAX; start workers with spawn, as in multiprocessing.get_context('spawn')"
         )
+    _register_matrices()
+
+
+@cache
+def _register_matrices() -> None:
+    """Makes them pytrees here, so that their own modules need no JAX."""
+    import jax
+
+    for matrix in (Dense, Coded, Triplets):
+        jax.tree_util.register_dataclass(matrix)
+
+
+def without_mesh() -> AbstractContextManager[Any]:
+    """Leaves any mesh that the caller has set, since jaxlr places its own arrays."""
+    return sys.modules["jax"].set_mesh(None) if "jax" in sys.modules else nullcontext()
+
+
+def may_have_accelerator() -> bool:
+    """Whether a back end other than the CPU's is installed and usable, without starting XLA."""
+    return not _forked_from_xla and any(map(find_spec, ("jax_plugins", "libtpu")))
 
 
 def _xla_started() -> bool:

@@ -15,7 +15,6 @@ from jax.sharding import PartitionSpec
 
 from jaxlr.model import sigmoid_rows, softmax_rows
 from jaxlr.model.arguments import (
-    Reduction,
     as_array,
     as_floats,
     as_params,
@@ -24,20 +23,20 @@ from jaxlr.model.arguments import (
     checked_arguments,
     loss_arguments,
     nan_unless,
-    require_shape,
 )
 from jaxlr.model.compiling import compiled
 from jaxlr.model.hessians import assemble, data_hessian_times, pack, pair_grams
 from jaxlr.model.meshes import on_any_mesh, replicated, spec_of
 from jaxlr.model.objective import (
     Batch,
+    Reduction,
     batch_logits,
     by_autodiff,
     by_hand,
     objective,
     ridge_gradient,
 )
-from jaxlr.model.params import Array, Params
+from jaxlr.model.params import Array, Params, require_shape
 from jaxlr.model.products import Dense
 
 

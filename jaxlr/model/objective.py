@@ -1,17 +1,20 @@
 """The objective and its two gradients, on a batch that has been checked already."""
 
-from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple
-
-import jax
-import numpy as np
+from typing import Any, Literal, NamedTuple
 
 from jaxlr.model import sigmoid_rows, softmax_rows
+from jaxlr.model.namespace import tree_map
 from jaxlr.model.params import Array, Params
 from jaxlr.model.products import Matrix
 
-_SLICE = 1024
+Reduction = Literal["mean", "sum"]
+
+
+def require_reduction(reduction: str) -> None:
+    """Refuses an unknown reduction."""
+    if reduction not in ("mean", "sum"):
+        raise ValueError(f"reduction is {reduction!r}, but must be 'mean' or 'sum'")
 
 
 class Batch(NamedTuple):
@@ -32,16 +35,6 @@ def link_of(z: Array) -> ModuleType:
     return sigmoid_rows if z.ndim == 1 else softmax_rows
 
 
-def by_rows(function: Callable[..., Any], z: Array, *labels: Array) -> Any:
-    """`function(z, *labels)`. A sparse product's logits come whole, so they go in slices that stay
-    in cache, which is four times faster."""
-    if not isinstance(z, np.ndarray) or z.ndim == 1 or z.shape[1] <= _SLICE:
-        return function(z, *labels)
-    starts = range(0, z.shape[1], _SLICE)
-    parts = (function(*(v[..., i : i + _SLICE] for v in (z, *labels))) for i in starts)
-    return jax.tree.map(lambda *cut: np.concatenate([np.asarray(v).T for v in cut]).T, *parts)
-
-
 def batch_logits(params: Params, X: Matrix, offset: Array | None = None) -> Array:
     """X · coef + intercept + offset, class-major."""
     z = X.times(params.coef) + params.intercept[..., None]
@@ -59,15 +52,16 @@ def data_loss(params: Params, batch: Batch) -> Array:
     return (batch.weight * link_of(z).cross_entropy(z, batch.y.T)).sum()
 
 
-def data_loss_and_gradient(params: Params, batch: Batch) -> tuple[Array, Params]:
+def data_loss_and_gradient(params: Params, batch: Batch, link: Any = None) -> tuple[Array, Params]:
     """Σ weight × cross-entropy, and its hand-derived gradient Xᵀ(P − Y).
 
     X is (n, d). P and Y are (n,) for sigmoid and (n, K) for softmax, and the gradient has the shape
-    of `params`. Every way to train runs these lines.
+    of `params`. Every way to train runs these lines. `link` replaces the row maths.
     """
     z = batch_logits(params, batch.X, batch.offset)
-    losses, P_minus_Y = by_rows(link_of(z).loss_and_residual, z, batch.y.T)
-    return (batch.weight * losses).sum(), sum_over_rows(batch.X, batch.weight * P_minus_Y)
+    losses, P_minus_Y = (link or link_of(z)).loss_and_residual(z, batch.y.T)
+    P_minus_Y *= batch.weight
+    return (batch.weight * losses).sum(), sum_over_rows(batch.X, P_minus_Y)
 
 
 def ridge_gradient(coef: Array, l2: Array) -> Array:
@@ -79,22 +73,21 @@ def _ridge(coef: Array, l2: Array) -> Array:
     return (ridge_gradient(coef, l2) * coef).sum() / 2
 
 
-@jax.jit
 def objective(params: Params, batch: Batch, l2: Array) -> Array:
     """Σ weight × cross-entropy + l2/2 ‖coef‖²."""
     return data_loss(params, batch) + _ridge(params.coef, l2)
 
 
-@jax.jit
 def by_hand(params: Params, batch: Batch, l2: Array) -> tuple[Array, Params]:
     """The objective and Xᵀ(P − Y) + l2 · coef, with no autodiff."""
     value, gradient = data_loss_and_gradient(params, batch)
     gradient = gradient._replace(coef=gradient.coef + ridge_gradient(params.coef, l2))
-    gradient = jax.tree.map(lambda g, p: g.astype(p.dtype), gradient, params)
+    gradient = tree_map(lambda g, p: g.astype(p.dtype), gradient, params)
     return value + _ridge(params.coef, l2), gradient
 
 
-@jax.jit
 def by_autodiff(params: Params, batch: Batch, l2: Array) -> tuple[Array, Params]:
     """The objective and `jax.grad` of it, with no custom derivative rule."""
+    import jax
+
     return jax.value_and_grad(objective)(params, batch, l2)

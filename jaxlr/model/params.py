@@ -2,9 +2,6 @@
 
 from typing import Any, NamedTuple, TypeAlias
 
-import jax
-import jax.numpy as jnp
-
 Array: TypeAlias = Any
 """A JAX array or tracer, or a NumPy array: the eager interfaces return the latter."""
 
@@ -19,6 +16,13 @@ class Params(NamedTuple):
     intercept: Array
 
 
+def require_shape(name: str, values: Array, *shapes: tuple[int, ...]) -> None:
+    """Refuses what would otherwise broadcast into a plausible wrong number."""
+    if values.shape not in shapes:
+        wanted = " or ".join(str(shape) for shape in dict.fromkeys(shapes))
+        raise ValueError(f"{name} has shape {values.shape}, but must have shape {wanted}")
+
+
 def class_shape(n_classes: int) -> tuple[int, ...]:
     """The shape of one row's logits: () for two classes and (K,) for more."""
     if n_classes < 2:
@@ -27,13 +31,15 @@ def class_shape(n_classes: int) -> tuple[int, ...]:
 
 
 def init_params(
-    n_features: int, n_classes: int, *, key: jax.Array | None = None, scale: float = 0.01
+    n_features: int, n_classes: int, *, key: Array | None = None, scale: float = 0.01
 ) -> Params:
     """Zeros, or with a `key` draws from N(0, scale²). Two classes give the sigmoid model.
 
     >>> init_params(4, 3).coef.shape, init_params(4, 2).coef.shape
     ((4, 3), (4,))
     """
+    import jax
+
     shape = (n_features + 1, *class_shape(n_classes))
-    values = jnp.zeros(shape) if key is None else scale * jax.random.normal(key, shape)
+    values = jax.numpy.zeros(shape) if key is None else scale * jax.random.normal(key, shape)
     return Params(values[:-1], values[-1])

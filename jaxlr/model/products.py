@@ -2,24 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple, Protocol, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jaxlr.model.namespace import as_laid_out, contract, map_rows, namespace, segment_sum
 from jaxlr.model.params import Array
 
-# GPUs would otherwise round the factors of a float32 product to TF32.
-einsum = partial(jnp.einsum, precision="highest")
-
-_MOST_GRAM_ELEMENTS = 2**26  # Caps the temporary array behind a stack of Gram matrices.
-
-
-def _as_laid_out(class_major: Array) -> Array:
-    """Stops XLA folding a transposition into a product, which on CPU makes it twice as slow."""
-    return jax.lax.optimization_barrier(class_major) if class_major.ndim > 1 else class_major
+_MAX_GRAM_ELEMENTS = 2**26  # Caps the temporary array behind a stack of Gram matrices.
 
 
 class Scaling(NamedTuple):
@@ -28,6 +18,11 @@ class Scaling(NamedTuple):
     centre: Array
     scale: Array
     fill: Array | None = None
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether it leaves X as it is."""
+        return self.fill is None and not np.any(self.centre) and bool(np.all(self.scale == 1))
 
 
 class Matrix(Protocol):
@@ -52,11 +47,13 @@ class Matrix(Protocol):
     def rows(self, index: Array) -> "Matrix":
         """The rows at `index`."""
 
+    def columns(self, index: Array) -> "Matrix":
+        """The columns at `index`."""
+
     def scaled(self, scaling: Scaling) -> "Matrix":
         """The matrix in other units, and in the dtype of `scaling`."""
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dense:
     """Every entry stored."""
@@ -68,20 +65,26 @@ class Dense:
         return self.values.shape
 
     def times(self, coef: Array) -> Array:
-        return einsum("...d,nd->...n", _as_laid_out(coef.T), self.values)
+        return contract(as_laid_out(coef.T), self.values, 1)
 
     def transposed_times(self, rows: Array) -> Array:
-        return _as_laid_out(einsum("...n,nd->...d", rows, self.values)).T
+        return as_laid_out(contract(rows, self.values)).T
 
     def grams(self, weights: Array) -> Array:
-        X, (n, d) = self.values, self.shape
-        if d < len(weights) and n * d * d <= _MOST_GRAM_ELEMENTS:
-            return einsum("mn,nij->mij", weights, X[:, :, None] * X[:, None, :])
+        X, (n, d), xp = self.values, self.shape, namespace(self.values, weights)
+        if d < 2 * len(weights) and n * d * d <= _MAX_GRAM_ELEMENTS:
+            first, second = np.triu_indices(d)
+            place = np.zeros((d, d), int)
+            place[first, second] = place[second, first] = np.arange(len(first))
+            return contract(weights, X.T[first] * X.T[second], 1)[:, place]
 
         def gram(weight: Array) -> Array:
-            return einsum("in,nj->ij", weight * X.T, X)
+            if xp is not np or weight.min(initial=0) < 0:
+                return contract(weight * X.T, X)
+            root = np.sqrt(weight) * X.T
+            return root @ root.T  # BLAS then computes only one triangle.
 
-        return jax.lax.map(gram, weights, batch_size=max(1, _MOST_GRAM_ELEMENTS // max(1, n * d)))
+        return map_rows(gram, xp.asarray(weights), max(1, _MAX_GRAM_ELEMENTS // max(1, n * d)))
 
     def entrywise(self, function: Callable[[Array], Array]) -> "Dense":
         return Dense(function(self.values))
@@ -95,11 +98,12 @@ class Dense:
     def scaled(self, scaling: Scaling) -> "Dense":
         values = self.values
         if scaling.fill is not None:
-            values = values.__array_namespace__().where(values != values, scaling.fill, values)
-        return Dense((values - scaling.centre) * scaling.scale)
+            values = namespace(values).where(values != values, scaling.fill, values)
+        values = values - scaling.centre
+        values *= scaling.scale
+        return Dense(values)
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Coded:
     """Numeric columns, then one indicator column for each level of the categorical ones.
@@ -118,37 +122,38 @@ class Coded:
         return n, d + self.n_levels
 
     def times(self, coef: Array) -> Array:
-        d = self.numeric.shape[1]
-        effects = jnp.asarray(coef[d:]).at[self.codes.T].get(mode="promise_in_bounds")
-        return self.numeric.times(coef[:d]) + effects.sum(0).T
+        d, xp = self.numeric.shape[1], namespace(coef, self.codes)
+        effects = xp.take(coef[d:].T, self.codes.T, axis=-1, mode="clip")
+        return self.numeric.times(coef[:d]) + effects.sum(-2)
 
     def transposed_times(self, rows: Array) -> Array:
-        return jnp.concatenate([self.numeric.transposed_times(rows), self._level_sums(rows.T)])
+        levels = segment_sum(rows, self.codes.T, self.n_levels)
+        return namespace(levels).concatenate([self.numeric.transposed_times(rows), levels])
 
     def grams(self, weights: Array) -> Array:
         (d, size), codes = (self.numeric.shape[1], self.n_levels), self.codes.T
-        first, second = np.triu_indices(len(codes), 1)
+        xp, (first, second) = namespace(weights, codes), np.triu_indices(len(codes), 1)
+        cells = codes[first] * size + codes[second]
 
-        def with_levels(weight: Array) -> tuple[Array, Array]:
-            cells = codes[first] * size + codes[second]
-            pairs = jnp.zeros(size**2, weight.dtype).at[cells].add(weight, mode="promise_in_bounds")
-            pairs = pairs.reshape(size, size)
-            values = jnp.pad(self.numeric.values, ((0, 0), (0, 1)), constant_values=1)
-            sums = self._level_sums(weight[:, None] * values)
-            return sums[:, :d], pairs + pairs.T + jnp.diag(sums[:, d])
+        def level_rows(weight: Array) -> Array:
+            pairs = segment_sum(weight, cells, size**2).reshape(size, size)
+            values = xp.concatenate([weight * self.numeric.values.T, weight[None]])
+            sums = segment_sum(values, codes, size)
+            return xp.concatenate([sums[:, :d], pairs + pairs.T + xp.diag(sums[:, d])], 1)
 
-        mixed, counts = jax.lax.map(with_levels, weights)
-        return jnp.block([[self.numeric.grams(weights), mixed.mT], [mixed, counts]])
-
-    def _level_sums(self, values: Array) -> Array:
-        sums = jnp.zeros((self.n_levels, *values.shape[1:]), values.dtype)
-        return sums.at[self.codes.T].add(values, mode="promise_in_bounds")
+        lower = map_rows(level_rows, xp.asarray(weights))
+        upper = xp.concatenate([self.numeric.grams(weights), lower[:, :, :d].mT], 2)
+        return xp.concatenate([upper, lower], 1)
 
     def entrywise(self, function: Callable[[Array], Array]) -> Self:
         return replace(self, numeric=self.numeric.entrywise(function))
 
     def rows(self, index: Array) -> Self:
         return replace(self, numeric=self.numeric.rows(index), codes=self.codes[index])
+
+    def columns(self, index: Array) -> Dense:
+        xp, dtype = namespace(self.codes, index), self.numeric.values.dtype
+        return Dense(self.times((xp.arange(self.shape[1])[:, None] == index).astype(dtype)).T)
 
     def scaled(self, scaling: Scaling) -> Self:
         return replace(self, numeric=self.numeric.scaled(scaling))

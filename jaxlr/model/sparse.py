@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jaxlr.model.namespace import namespace, segment_sum
 from jaxlr.model.params import Array
 from jaxlr.model.products import Matrix, Scaling
 
@@ -23,7 +22,7 @@ class HostSparse:
         return self.values.shape
 
     def times(self, coef: Array) -> Array:
-        return (self.values @ np.asarray(coef)).T
+        return np.ascontiguousarray((self.values @ np.asarray(coef)).T)
 
     def transposed_times(self, rows: Array) -> Array:
         from scipy.sparse import csc_array
@@ -66,11 +65,6 @@ class HostSparse:
         data = data if (scaling.scale == 1).all() else data * scaling.scale.take(X.indices)
         return _shared(X, data, X.indices, X.indptr)
 
-    def padded(self, n_rows: int) -> "HostSparse":
-        """The matrix with empty rows added, up to `n_rows`."""
-        X = self.values
-        return _shared(X, X.data, X.indices, np.pad(X.indptr, (0, n_rows - X.shape[0]), "edge"))
-
     def traceable(self, batch_size: int | None = None) -> Matrix:
         """The same matrix for JAX, with room for any `batch_size` of its rows."""
         X, lengths = self.values, np.diff(self.values.indptr)
@@ -89,7 +83,6 @@ def _shared(like: Any, data: np.ndarray, indices: np.ndarray, starts: np.ndarray
     return HostSparse(_filled(type(like)((len(starts) - 1, like.shape[1])), data, indices, starts))
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Triplets:
     """Entries as (value, row, column), sorted by row. It has what gradients need, and no more."""
@@ -102,22 +95,22 @@ class Triplets:
     room: int = field(metadata={"static": True})  # The most entries that `rows` can be asked for.
 
     def times(self, coef: Array) -> Array:
-        terms = (self.values * jnp.asarray(coef)[self.column].T).T
-        return jax.ops.segment_sum(terms, self.row, self.shape[0], indices_are_sorted=True).T
+        terms = self.values * namespace(self.column).asarray(coef)[self.column].T
+        return segment_sum(terms, self.row[None], self.shape[0]).T
 
     def transposed_times(self, rows: Array) -> Array:
-        terms = (self.values * rows[..., self.row]).T
-        return jax.ops.segment_sum(terms, self.column, self.shape[1])
+        return segment_sum(self.values * rows[..., self.row], self.column[None], self.shape[1])
 
     def entrywise(self, function: Callable[[Array], Array]) -> Self:
         return replace(self, values=function(self.values))
 
     def rows(self, index: Array) -> "Triplets":
+        xp = namespace(self.values)
         lengths = self.row_starts[index + 1] - self.row_starts[index]
-        starts = jnp.cumulative_sum(lengths, include_initial=True)
-        row = jnp.repeat(jnp.arange(len(index)), lengths, total_repeat_length=self.room)
-        slot = jnp.arange(self.room)
+        starts = xp.cumulative_sum(lengths, include_initial=True)
+        row = xp.repeat(xp.arange(len(index)), lengths, total_repeat_length=self.room)
+        slot = xp.arange(self.room)
         source = self.row_starts[index][row] + slot - starts[row]
-        values = jnp.where(slot < starts[-1], self.values[source], 0)
+        values = xp.where(slot < starts[-1], self.values[source], 0)
         shape = (len(index), self.shape[1])
         return Triplets(values, row, self.column[source], starts, shape, self.room)

@@ -16,7 +16,7 @@ from jaxlr.optimizers.gradients import GradientChoice, ValueAndGradient
 from jaxlr.optimizers.minibatches import fold_minibatches
 from jaxlr.optimizers.sgd import model_params
 from jaxlr.optimizers.step import BatchObjective
-from jaxlr.solver.directions import soft_threshold, steepest
+from jaxlr.solver.problem import pseudo_gradient, soft_threshold
 
 _STALLED_EPOCHS = 200  # Longer than any warm-up or accumulation that leaves the parameters unmoved.
 
@@ -154,7 +154,7 @@ def _checkpoint(
     loss, slopes, gap_estimate = at.value, pack(at.gradient), jnp.zeros_like(at.value)
     if inputs.l1 is not None:
         loss += (inputs.l1 * abs(pack(params))).sum()
-        slopes = steepest(pack(params), slopes, inputs.l1)
+        slopes = pseudo_gradient(pack(params), slopes, inputs.l1)
     if inputs.gradient_scale is not None:
         gap_estimate = ((inputs.gradient_scale * slopes) ** 2).sum() / (loss + inputs.loss_floor)
     held_out = inputs.validation.loss(params) if inputs.validation else state.best.validation_loss

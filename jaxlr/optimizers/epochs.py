@@ -33,7 +33,7 @@ from jaxlr.optimizers.sgd import Optimizer, find_state, sgd_rate
 from jaxlr.optimizers.staged_optimizer import with_optimizer
 from jaxlr.optimizers.step import BatchObjective, apply_update, initial_state
 from jaxlr.solver.outcome import History, Outcome, Status, Stopping
-from jaxlr.storage.pieces import block_for, blocked_total
+from jaxlr.storage.blocks import block_for, blocked_total
 
 _CALL_SECONDS = 0.2
 

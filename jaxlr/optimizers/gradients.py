@@ -10,15 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from jaxlr.model.arguments import require_shape
 from jaxlr.model.compiling import compiled
 from jaxlr.model.hessians import pack
 from jaxlr.model.objective import Batch, by_autodiff, by_hand
-from jaxlr.model.params import Array, Params
+from jaxlr.model.params import Array, Params, require_shape
 from jaxlr.model.products import Dense
 from jaxlr.model.rounding import disagreement, leading_bound
 from jaxlr.optimizers.staging import staged
-from jaxlr.storage.pieces import block_for, blocked_total
+from jaxlr.storage.blocks import block_for, blocked_total
 
 Gradient = Literal["manual", "autodiff", "both"] | Callable[[Params, Array, Array], Any]
 

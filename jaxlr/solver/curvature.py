@@ -1,191 +1,163 @@
-"""Estimates of the Hessian, from exact to cheap. Each turns into a preconditioner."""
+"""The Hessian of the summed loss, from exact to rough. Each form gives a preconditioner.
 
-from collections.abc import Callable
+`inverse(penalty, face)` is v ↦ (H + l2)⁻¹ v within the entries of `face`, and 0 outside them.
+"""
+
+import math
 from typing import NamedTuple, Protocol
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 
 from jaxlr.model.hessians import assemble, pack, pair_grams, row_mass, unpack, weighted_grams
-from jaxlr.model.objective import Batch, batch_logits, by_rows, link_of, sum_over_rows
+from jaxlr.model.namespace import contract, namespace
+from jaxlr.model.objective import Batch, batch_logits, sum_over_rows
 from jaxlr.model.params import Array
-from jaxlr.model.softmax_rows import others, probabilities
-from jaxlr.solver.problem import Evaluation, Penalty, loss_and_gradient
-from jaxlr.storage.table import Table
-
-Inverse = Callable[[np.ndarray], np.ndarray]
-
-
-def hessian_blocks(point: Array, batch: Batch) -> Array:
-    """The Hessian's distinct blocks at a packed point."""
-    return pair_grams(unpack(point), batch)
+from jaxlr.model.products import Dense
+from jaxlr.solver.barrier import Barrier, row_maths
+from jaxlr.solver.linear import Operator, cholesky_solver, inverse_matrix
+from jaxlr.solver.problem import Penalty, Problem
 
 
-def with_hessian(point: Array, batch: Batch) -> tuple[Evaluation, Array]:
-    """The summed cross-entropy and its gradient, and from the same pass the Hessian's blocks."""
-    return loss_and_gradient(point, batch), hessian_blocks(point, batch)
+class Curvature(Protocol):
+    """Any of the forms below."""
+
+    def inverse(self, penalty: Penalty, face: Array) -> Operator:
+        """The preconditioner."""
 
 
-def balanced(hessian: Array, l2: Array, free: Array) -> tuple[Array, Array]:
-    """The penalised Hessian scaled to a unit diagonal, and the scale, which is 0 where not `free`.
-
-    A trace of damping keeps it regular despite dependent columns and the softmax's common shift.
-    """
-    xp, size = hessian.__array_namespace__(), len(hessian)
-    info = xp.finfo(hessian.dtype)
-    scale = free / xp.sqrt(xp.maximum(hessian.diagonal() + l2, float(info.tiny) ** 0.5))
-    diagonal = 1 + float(info.eps) * (4 * size + 64)
-    return xp.where(xp.eye(size, dtype=bool), diagonal, hessian * scale * scale[:, None]), scale
+def gram_block(problem: Problem, n_grams: int, width: int) -> int | None:
+    """Enough rows that adding up a block's Gram matrices costs little beside making them."""
+    if not hasattr(problem.table, "work"):
+        return None
+    enough = max(20 * width**2 / problem.table.work.gram, 2**17 / (width + n_grams))
+    return math.ceil(min(enough, 2**22 / n_grams))
 
 
-def cholesky(matrix: np.ndarray) -> np.ndarray:
-    """The lower factor of a `balanced` matrix, with more damping if rounding has outweighed it."""
-    for damping in 1e-12 * 100.0 ** np.arange(8):
-        factor, failed = scipy.linalg.lapack.dpotrf(matrix.T, lower=True, clean=False)
-        if not failed:
-            return factor
-        matrix = matrix + damping * np.eye(len(matrix))
-    raise ValueError("the Hessian is not finite: X has values too far apart to square in float64")
+def _pair_grams(
+    point: Array, barrier: Barrier | None, columns: Array | None, batch: Batch
+) -> Array:
+    if columns is not None:  # The point is 0 outside them.
+        point, batch = point[..., columns], batch._replace(X=batch.X.columns(columns[:-1]))
+    return pair_grams(unpack(point), batch, row_maths(point, barrier, batch))
 
 
-def cholesky_solve(factor: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """Solves with a factor from `cholesky`. For one vector, BLAS is faster than LAPACK."""
-    solve = scipy.linalg.blas.dtrsv
-    return solve(factor, solve(factor, vector, lower=True), lower=True, trans=1)
+class FullHessian(NamedTuple):
+    """The Hessian itself, which makes the step Newton's. With L1, that of some `columns` only."""
 
-
-class Exact(NamedTuple):
-    """The Hessian itself. As a preconditioner it makes the step Newton's."""
-
-    hessian: np.ndarray
+    matrix: Array
+    columns: np.ndarray | None = None  # The intercept is the last of them.
 
     @staticmethod
-    def measure(table: Table, point: np.ndarray) -> "Exact":
+    def measure(problem: Problem, point: Array, columns: Array | None = None) -> "FullHessian":
         """One pass."""
-        return Exact(assemble(table.total(hessian_blocks, point), point.ndim == 2))
+        n_pairs = math.comb(len(problem.class_totals), 2)
+        block = gram_block(problem, n_pairs, point.shape[-1] if columns is None else len(columns))
+        grams = problem.table.total(_pair_grams, point, problem.barrier, columns, block=block)
+        return FullHessian(assemble(grams, point.ndim == 2), columns)
 
-    def diagonal(self) -> np.ndarray:
-        return self.hessian.diagonal()
+    def times(self, vector: Array) -> Array:
+        """H · vector."""
+        return self._scattered(contract(self.matrix, self._gathered(vector)), vector)
 
-    def extrapolated(self, factor: float, least: float) -> "Exact":
-        """From a sample to all rows. A column that the sample misses gets the `least` curvature."""
-        hessian = factor * self.hessian
-        np.fill_diagonal(hessian, np.maximum(hessian.diagonal(), least))
-        return Exact(hessian)
+    def diagonal(self, like: Array) -> Array:
+        """The diagonal, in the shape of a point."""
+        return self._scattered(self.matrix.diagonal(), like)
 
-    def inverse(self, penalty: Penalty) -> Inverse:
-        """v ↦ (H + l2)⁻¹ v."""
-        l2, free = (np.resize(values, len(self.hessian)) for values in (penalty.l2, penalty.free))
-        matrix, scale = balanced(self.hessian, l2, free)
-        factor = cholesky(matrix)
-        return lambda v: (scale * cholesky_solve(factor, scale * v.ravel())).reshape(v.shape)
+    def inverse(self, penalty: Penalty, face: Array) -> Operator:
+        ridge = self._gathered(penalty.l2 * face)
+        solve = cholesky_solver(self.matrix, ridge, self._gathered(face))
+        return lambda v: self._scattered(solve(self._gathered(v)), v)
+
+    def _gathered(self, values: Array) -> Array:
+        return (values if self.columns is None else values[..., self.columns]).ravel()
+
+    def _scattered(self, flat: Array, like: Array) -> Array:
+        if self.columns is None:
+            return flat.reshape(like.shape)
+        values = np.zeros(like.shape)
+        values[..., self.columns] = flat.reshape(*like.shape[:-1], -1)
+        return values
 
 
-@jax.jit
-def _row_diagonals(z: Array) -> Array:
-    return link_of(z).curvature(z)[0] if z.ndim == 1 else (P := probabilities(z)) * others(P)
-
-
-def _class_curvatures(point: Array, batch: Batch) -> Array:
+def _variances(point: Array, barrier: Barrier | None, batch: Batch) -> Array:
     """The diagonal of each row's weighted Hessian in its logits."""
     z = batch_logits(unpack(point), batch.X, batch.offset)
-    return row_mass(batch) * by_rows(_row_diagonals, z)
+    return row_mass(batch) * row_maths(point, barrier, batch).variance(z)
 
 
-def _class_grams(point: Array, batch: Batch) -> Array:
-    return weighted_grams(batch.X, _class_curvatures(point, batch))
+def _class_grams(point: Array, barrier: Barrier | None, batch: Batch) -> Array:
+    return weighted_grams(batch.X, _variances(point, barrier, batch))
 
 
-def _row_by_row(inverses: list[Inverse]) -> Inverse:
-    return lambda v: np.array([solve(row) for solve, row in zip(inverses, v, strict=True)])
-
-
-class PerClass(NamedTuple):
+class BlockDiagonal(NamedTuple):
     """Softmax only: each class's own block of the Hessian."""
 
-    blocks: list[Exact]
+    matrix: np.ndarray  # (K, d + 1, d + 1)
 
     @staticmethod
-    def measure(table: Table, point: np.ndarray) -> "PerClass":
+    def measure(problem: Problem, point: np.ndarray) -> "BlockDiagonal":
         """One pass."""
-        return PerClass([Exact(block) for block in table.total(_class_grams, point)])
+        block = gram_block(problem, *point.shape)
+        return BlockDiagonal(problem.table.total(_class_grams, point, problem.barrier, block=block))
 
-    def diagonal(self) -> np.ndarray:
-        return np.array([block.diagonal() for block in self.blocks])
-
-    def extrapolated(self, factor: float, least: float) -> "PerClass":
-        """From a sample to all rows."""
-        return PerClass([block.extrapolated(factor, least) for block in self.blocks])
-
-    def inverse(self, penalty: Penalty) -> Inverse:
-        """Each class apart."""
-        return _row_by_row([block.inverse(penalty) for block in self.blocks])
+    def inverse(self, penalty: Penalty, face: np.ndarray) -> Operator:
+        parts = zip(self.matrix, face, strict=True)
+        solvers = [cholesky_solver(block, penalty.l2, kept) for block, kept in parts]
+        return lambda v: np.array([solve(row) for solve, row in zip(solvers, v, strict=True)])
 
 
-def _shared_gram(point: Array, batch: Batch) -> tuple[Array, Array]:
-    diagonal = _class_curvatures(point, batch)
-    return weighted_grams(batch.X, diagonal.mean(0)[None])[0], diagonal.sum(1)
+def _mean_gram(point: Array, barrier: Barrier | None, batch: Batch) -> tuple[Array, Array]:
+    variances = _variances(point, barrier, batch)
+    return weighted_grams(batch.X, variances.mean(0)[None])[0], variances.sum(1)
 
 
-class Shared(NamedTuple):
-    """Softmax only: the mean of the classes' blocks, and each class's size beside it."""
+class Kronecker(NamedTuple):
+    """Softmax only: the mean of the classes' blocks, times each class's share of the curvature."""
 
-    block: Exact
-    sizes: np.ndarray
+    matrix: np.ndarray
+    shares: np.ndarray
 
     @staticmethod
-    def measure(table: Table, point: np.ndarray) -> "Shared":
+    def measure(problem: Problem, point: np.ndarray) -> "Kronecker":
         """One pass."""
-        gram, sums = table.total(_shared_gram, point)
-        return Shared(Exact(gram), np.maximum(sums / max(sums.mean(), 1e-300), 1e-3))
+        block = gram_block(problem, 1, point.shape[-1])
+        gram, sums = problem.table.total(_mean_gram, point, problem.barrier, block=block)
+        return Kronecker(gram, np.fmax(sums / sums.mean(), 1e-3))
 
-    def diagonal(self) -> np.ndarray:
-        return np.outer(self.sizes, self.block.diagonal())
-
-    def extrapolated(self, factor: float, least: float) -> "Shared":
-        """From a sample to all rows."""
-        return self._replace(block=self.block.extrapolated(factor, least))
-
-    def inverse(self, penalty: Penalty) -> Inverse:
-        """One factor for all classes. A product with its inverse is faster than a solve."""
-        matrix, scale = balanced(self.block.hessian, penalty.l2, penalty.free)
-        lower = np.tril(scipy.linalg.lapack.dpotri(cholesky(matrix), lower=True)[0])
-        inverse = (lower + np.tril(lower, -1).T) * scale * scale[:, None]
-        return lambda v: v @ inverse / self.sizes[:, None]
+    def inverse(self, penalty: Penalty, face: np.ndarray) -> Operator:
+        kept = face.any(0)
+        inverse = inverse_matrix(self.matrix * kept * kept[:, None], penalty.l2 + ~kept)
+        return lambda v: (face * v) @ inverse * face / self.shares[:, None]
 
 
-def diagonal_sums(point: Array, batch: Batch) -> tuple[Array, Array]:
-    """For each class and column, the curvature-weighted sums of x and of x²."""
-    diagonal, squares = _class_curvatures(point, batch), batch.X.entrywise(lambda x: x * x)
-    return pack(sum_over_rows(batch.X, diagonal)), pack(sum_over_rows(squares, diagonal))
+def _diagonal_sums(point: Array, barrier: Barrier | None, batch: Batch) -> tuple[Array, Array]:
+    variances, squares = _variances(point, barrier, batch), batch.X.entrywise(lambda x: x * x)
+    return pack(sum_over_rows(batch.X, variances)), pack(sum_over_rows(squares, variances))
 
 
-class Diagonal(NamedTuple):
+class Jacobi(NamedTuple):
     """The Hessian's diagonal after centring each column, for problems too large for the others."""
 
-    sums: Array
-    squares: Array
+    sums: Array  # For each class and column, the curvature-weighted sum of x.
+    squares: Array  # The same of x², which is the Hessian's own diagonal.
 
     @staticmethod
-    def measure(table: Table, point: np.ndarray) -> "Diagonal":
+    def measure(problem: Problem, point: Array) -> "Jacobi":
         """One pass."""
-        return Diagonal(*table.total(diagonal_sums, point))
+        return Jacobi(*problem.table.total(_diagonal_sums, point, problem.barrier))
 
-    def diagonal(self) -> np.ndarray:
+    def diagonal(self, like: Array) -> Array:
+        """The diagonal, in the shape of a point."""
         return self.squares
 
-    def inverse(self, penalty: Penalty) -> Inverse:
-        """Centres, divides by the variance, and uncentres. It also runs under a trace."""
-        xp = np if isinstance(self.sums, np.ndarray) else jnp
-        info, is_intercept = xp.finfo(self.sums.dtype), np.arange(self.sums.shape[-1])[::-1] == 0
+    def inverse(self, penalty: Penalty, face: Array) -> Operator:
+        xp, is_intercept = namespace(self.sums), np.arange(self.sums.shape[-1])[::-1] == 0
+        info = xp.finfo(self.sums.dtype)
         least = float(info.tiny) ** 0.5
-        means = (
-            self.sums / xp.maximum(self.sums[..., -1:], least) * (penalty.free[-1] & ~is_intercept)
-        )
+        means = self.sums / xp.maximum(self.sums[..., -1:], least)
+        means = means * (face & face[..., -1:] & ~is_intercept)
         variance = xp.maximum(self.squares - means * self.sums, 64 * info.eps * self.squares)
-        scale = penalty.free / xp.maximum(variance + penalty.l2, least)
+        scale = face / xp.maximum(variance + penalty.l2, least)
 
         def apply(v: Array) -> Array:
             centred = scale * (v - means * v[..., -1:])
@@ -194,44 +166,37 @@ class Diagonal(NamedTuple):
         return apply
 
 
-Kind = type[Exact | PerClass | Shared | Diagonal]
+class Woodbury(NamedTuple):
+    """With ridge and far more columns than rows: each class's block, inverted through X Xᵀ."""
 
+    X: Dense
+    kernel: np.ndarray  # X · diag(1 / l2) · Xᵀ, times the least l2.
+    roots: np.ndarray  # The square roots of the rows' weighted variances.
 
-class Curvature(Protocol):
-    """Any of those, or one of the two below."""
+    @staticmethod
+    def measure(problem: Problem, point: np.ndarray, earlier: Curvature | None) -> "Woodbury":
+        """One pass, and the kernel unless an `earlier` form has it."""
+        batch, l2 = problem.table.whole(), problem.penalty.l2[:-1]
+        roots = np.sqrt(_variances(point, problem.barrier, batch))
+        if isinstance(earlier, Woodbury):
+            return earlier._replace(roots=roots)
+        rows = batch.X.values if l2.min() == l2.max() else batch.X.values * np.sqrt(l2.min() / l2)
+        return Woodbury(batch.X, rows @ rows.T, roots)
 
-    def diagonal(self) -> np.ndarray:
-        """The Hessian's diagonal, in the order of a point's entries."""
+    def inverse(self, penalty: Penalty, face: np.ndarray) -> Operator:
+        roots, l2 = np.atleast_2d(self.roots), penalty.l2[:-1]
+        # The identity subtracts nearly equal numbers, so a very weak ridge is strengthened here.
+        least = max(l2.min(), 1e-11 * (roots**2 @ self.kernel.diagonal()).max())
+        # The intercept has no ridge, and stands here with one too weak to matter.
+        weak = penalty.free[-1] * (self.kernel.diagonal().mean() / least + 1 / (roots**2).mean())
+        compliance, kernel = np.append(l2.min() / least / l2, weak), self.kernel / least + weak
+        solvers = [cholesky_solver(kernel * root * root[:, None], 1.0) for root in roots]
 
-    def inverse(self, penalty: Penalty) -> Inverse:
-        """The preconditioner."""
+        def apply(v: np.ndarray) -> np.ndarray:
+            plain = face * compliance * v
+            rows = np.atleast_2d(self.roots * batch_logits(unpack(plain), self.X))
+            solved = np.array([solve(row) for solve, row in zip(solvers, rows, strict=True)])
+            back = sum_over_rows(self.X, self.roots * solved.reshape(self.roots.shape))
+            return plain - face * compliance * pack(back)
 
-
-class Each(NamedTuple):
-    """For a stack of problems: each member's own curvature."""
-
-    parts: list[Curvature]
-
-    def diagonal(self) -> np.ndarray:
-        return np.array([part.diagonal() for part in self.parts])
-
-    def inverse(self, penalty: Penalty) -> Inverse:
-        """Each member apart."""
-        penalties = (Penalty(*map(np.ravel, own)) for own in zip(*penalty, strict=True))
-        return _row_by_row([p.inverse(own) for p, own in zip(self.parts, penalties, strict=True)])
-
-
-class Borrowed(NamedTuple):
-    """For a stack of problems: the first member's curvature, and each one's weight beside it."""
-
-    first: Curvature
-    shares: np.ndarray
-
-    def diagonal(self) -> np.ndarray:
-        return np.outer(self.shares, self.first.diagonal())
-
-    def inverse(self, penalty: Penalty) -> Inverse:
-        """One factor for all members."""
-        l2 = (penalty.l2.T / self.shares).mean(-1)
-        inverse = self.first.inverse(Penalty(*map(np.ravel, (l2, penalty.l1[0], penalty.free[0]))))
-        return lambda v: np.array([inverse(row) for row in (v.T / self.shares).T])
+        return apply

@@ -44,3 +44,4 @@ class Outcome(NamedTuple):
     status: Status
     steps: int
     history: History
+    gap: float | None = None  # Proved, and relative to the loss.

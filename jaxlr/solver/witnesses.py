@@ -3,46 +3,56 @@
 import jax
 import numpy as np
 
+from jaxlr.model.compiling import compiled
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch, data_loss
 from jaxlr.model.params import Array
 from jaxlr.model.rounding import leading_bound, rounding_bound
 from jaxlr.model.sparse import HostSparse
-from jaxlr.solver.problem import Evaluation, Measure, loss_and_gradient, measure_by_hand
-from jaxlr.storage.table import Table
+from jaxlr.solver.problem import Evaluation, loss_and_gradient
+from jaxlr.storage.table import RowSum, Table
 
 
-def _traceable(batch: Batch) -> Batch:
-    return batch._replace(X=batch.X.traceable()) if isinstance(batch.X, HostSparse) else batch
+def _by_jax(function: RowSum, point: Array, batch: Batch) -> Array:
+    """A compiled row sum, on a table's batch of any kind and from any of its threads."""
+    batch = batch._replace(X=batch.X.traceable()) if isinstance(batch.X, HostSparse) else batch
+    with jax.enable_x64(True):
+        sums = function(point, batch)
+    return jax.device_get(sums) if isinstance(point, np.ndarray) else sums
 
 
-_autodiff = jax.jit(jax.value_and_grad(lambda point, batch: data_loss(unpack(point), batch)))
+@compiled(on_one_core=True)
+def _autodiff(point: Array, batch: Batch) -> Evaluation:
+    return Evaluation(*jax.value_and_grad(lambda at: data_loss(unpack(at), batch))(point))
 
 
-def _by_autodiff(point: Array, batch: Batch) -> Evaluation:
-    return Evaluation(*_autodiff(point, _traceable(batch)))
+@compiled
+def _whole_bound(point: Array, batch: Batch) -> Array:
+    return pack(rounding_bound(unpack(point), batch, 0.0).bound)
 
 
-def _both(point: Array, batch: Batch) -> tuple[Evaluation, Evaluation, Array]:
+def _autodiff_sums(point: Array, batch: Batch) -> Evaluation:
+    return _by_jax(_autodiff, point, batch)
+
+
+def _bound_sums(point: Array, batch: Batch) -> Array:
+    return _by_jax(_whole_bound, point, batch)
+
+
+def _both_sums(point: Array, batch: Batch) -> tuple[Evaluation, Evaluation, Array]:
     leading = leading_bound(unpack(point), batch)
-    return loss_and_gradient(point, batch), _by_autodiff(point, batch), leading
+    return loss_and_gradient(point, None, batch), _autodiff_sums(point, batch), leading
 
 
-def _bound(point: Array, batch: Batch) -> Array:
-    return pack(rounding_bound(unpack(point), _traceable(batch), 0.0).bound)
+def by_autodiff(table: Table, point: np.ndarray) -> Evaluation:
+    """One pass with `jax.grad`."""
+    return table.total(_autodiff_sums, point)
 
 
-def _measure_both(table: Table, point: np.ndarray) -> Evaluation:
-    """As `disagreement`, from the host: a table's passes cannot run inside a traced `cond`."""
-    manual, automatic, leading = table.total(_both, point)
+def by_both(table: Table, point: np.ndarray) -> Evaluation:
+    """One pass with both gradients. It is `rounding.disagreement`, with passes in place of `cond`."""
+    manual, automatic, leading = table.total(_both_sums, point)
     gap = abs(manual.gradient - automatic.gradient)
     if not (ratio := (gap / leading).max()) <= 1:
-        ratio = (gap / table.total(_bound, point)).max()
+        ratio = (gap / table.total(_bound_sums, point)).max()
     return manual._replace(disagreement=ratio)
-
-
-MEASURES: dict[str, Measure] = {
-    "manual": measure_by_hand,
-    "autodiff": lambda table, point: table.total(_by_autodiff, point),
-    "both": _measure_both,
-}

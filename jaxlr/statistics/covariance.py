@@ -8,14 +8,13 @@ import scipy.sparse
 from jaxlr.data.arrays import is_sparse
 from jaxlr.data.labels import read_groups
 from jaxlr.fitting.formulation import Formulation
-from jaxlr.model.hessians import unpack, weighted_grams
+from jaxlr.model.hessians import assemble, unpack, weighted_grams
 from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array
-from jaxlr.model.products import Coded, Matrix
+from jaxlr.model.products import Coded
 from jaxlr.model.softmax_rows import pair_products
-from jaxlr.solver.separation import contrast_hessian
-from jaxlr.storage.memory import HostTable
-from jaxlr.storage.table import Table, numeric_part
+from jaxlr.solver.spans import contrast_part
+from jaxlr.storage.table import Table
 
 
 def _residuals(point: Array, batch: Batch) -> Array:
@@ -33,7 +32,8 @@ def _score_blocks(point: Array, power: Array, batch: Batch) -> Array:
 
 def row_spread(table: Table, point: np.ndarray, sampling: bool) -> np.ndarray:
     """Σ w s sᵀ over the rows' scores s. A sampling weight scales one score, so it is squared."""
-    return contrast_hessian(table.total(_score_blocks, point, 2.0 if sampling else 1.0), point)
+    blocks = table.total(_score_blocks, point, 2.0 if sampling else 1.0)
+    return contrast_part(assemble(blocks, point.ndim == 2), point)
 
 
 def cluster_spread(
@@ -41,17 +41,16 @@ def cluster_spread(
 ) -> tuple[np.ndarray, int]:
     """G / (G − 1) · Σ S Sᵀ over the summed scores S of G clusters, and G."""
     table, chunk = formulation.dataset.table, formulation.dataset.chunk
-    if chunk is None or not isinstance(table, HostTable):
+    batch = table.scaled(formulation.units.scaling).whole()
+    if chunk is None or batch is None:
         raise ValueError(
             "clusters need the table in one process's memory, to sum scores by cluster"
         )
     codes = read_groups("clusters", clusters, table.n_rows, chunk.kept)
-    weight = np.ones(len(codes)) if table.batch.weight is None else table.batch.weight
-    if (count := len(np.unique(codes[weight > 0]))) < 2:
+    if (count := len(np.unique(codes[batch.weight > 0]))) < 2:
         raise ValueError("clusters must hold at least two different ids among the rows with weight")
 
-    batch = table.batch._replace(X=table.batch.X.scaled(formulation.units.scaling))
-    R, sums = weight * np.asarray(_residuals(point, batch)), []
+    R, sums = batch.weight * _residuals(point, batch), []
     for residual in R[1:] if R.ndim == 2 else [R]:
         by_cluster = scipy.sparse.csr_array((residual, (codes, np.arange(len(codes)))))
         parts = [by_cluster @ part for part in _columns(batch.X)] + [by_cluster.sum(1)[:, None]]
@@ -60,10 +59,10 @@ def cluster_spread(
     return count / (count - 1) * scores.T @ scores, count
 
 
-def _columns(X: Matrix) -> list[Any]:
+def _columns(X: Any) -> list[Any]:
     """X as NumPy and SciPy arrays that stand side by side."""
     if not isinstance(X, Coded):
-        return [numeric_part(X)]
+        return [X.values]
     n, c = X.codes.shape
     entries = np.ones(n * c), X.codes.ravel(), np.arange(n + 1) * c
     return [X.numeric.values, scipy.sparse.csr_array(entries, (n, X.n_levels))]

@@ -12,11 +12,13 @@ from jaxlr.fitting.formulation import Formulation, formulate
 from jaxlr.fitting.options import Options
 from jaxlr.fitting.result import Fit
 from jaxlr.model.hessians import pack
-from jaxlr.solver.curvature import with_hessian
+from jaxlr.solver.curvature import FullHessian
 from jaxlr.solver.firth import with_firth
+from jaxlr.solver.margins import count_rivals
+from jaxlr.solver.optimum import Goal, optimum
 from jaxlr.solver.problem import Problem
-from jaxlr.solver.separation import Diagnosis, contrast_hessian, contrasts_of, diagnose
-from jaxlr.solver.spans import split
+from jaxlr.solver.separation import limit_of
+from jaxlr.solver.spans import NullSpace, contrast_part, dependent_columns, null_space
 
 _OTHER_DATA = (
     "these are not the rows that the model was trained on ({}), and standard errors hold only for "
@@ -70,40 +72,70 @@ class Estimate(NamedTuple):
 
     problem: Problem
     point: np.ndarray
-    diagnosis: Diagnosis
     covariance: np.ndarray
+    dependent: NullSpace | None = None  # Of the columns.
+    limit: NullSpace | None = None  # Under separation: what the other rows leave undetermined.
+    complete: bool = False  # Whether there are no other rows.
 
 
 def estimate_of(fit: Fit, formulation: Formulation) -> Estimate:
-    """Checks that the fit is the optimum on these rows, and inverts the Hessian there."""
+    """Proves that the fit is the optimum on these rows, and inverts the Hessian there."""
     problem, point = formulation.problem(0.0, 0.0), formulation.units.from_user(fit.params)
-    at, blocks = problem.table.total(with_hessian, point)
-    at = problem.penalty.added_to(at, point)
     if fit.settings.firth:
-        penalised, columns = with_firth(problem, formulation.units.scaling.scale)
-        at, diagnosis = penalised.evaluate(point), Diagnosis(columns if columns.null.size else None)
-    trained, rounding = fit.loss * formulation.divisor, float(np.finfo(fit.params.coef.dtype).eps)
-    if not abs(at.value - trained) <= 0.5 * rounding**0.5 * (abs(trained) + problem.lightest):
-        found = f"their loss is {at.value / formulation.divisor:.10g}, not {fit.loss:.10g}"
-        raise ValueError(_OTHER_DATA.format(found))
-    if not fit.settings.firth:
-        diagnosis = diagnose(problem, point, at.value, True) if fit.notes else Diagnosis()
+        dependent = dependent_columns(problem)
+        penalised = with_firth(problem, formulation.units.scaling.scale, dependent)
+        _require_same_loss(fit, formulation, penalised.evaluate(point).value)
+        return _with_covariance(Estimate(problem, point, point, dependent), problem)
 
-    hessian = contrast_hessian(blocks, point)
-    if diagnosis.complete:
-        return Estimate(problem, point, diagnosis, np.zeros_like(hessian))
-    if diagnosis.limit is not None:
-        basis = diagnosis.limit.range
-    else:
-        one_class = np.eye(point.shape[-1])[:, problem.penalty.free]
-        one_class = one_class if diagnosis.dependent is None else diagnosis.dependent.range
-        basis = np.kron(np.eye(len(hessian) // point.shape[-1]), one_class)
-    information = basis.T @ hessian @ basis
-    root = basis @ split(information, np.ones(len(information), bool), 1e-300).range
+    _require_same_loss(fit, formulation, value := problem.evaluate(point).value)
+    hessian = FullHessian.measure(problem, point)
+    best = optimum(problem, Goal(settle=False), point, hessian)
+    # Twice the gap is the squared distance in standard errors, for weights that are counts.
     mean_weight = problem.class_totals.sum() / problem.table.n_rows
-    if (distance := np.linalg.norm(contrasts_of(at.gradient) @ root) / mean_weight**0.5) > 0.05:
-        raise ValueError(
-            f"no valid standard errors: the fit has not converged, being {distance:.2g} standard "
-            "errors from the optimum; refit with the default solver and the default tol"
+    distance = (2 * max(0, value - best.at.value) / mean_weight) ** 0.5
+    if not best.status or distance > 0.05:
+        how = (
+            f"being {distance:.2g} standard errors from the optimum" if best.status else "provably"
         )
-    return Estimate(problem, point, diagnosis, root @ root.T)
+        raise ValueError(
+            f"no valid standard errors: the fit has not converged, {how}; refit with the default "
+            "solver and the default tol"
+        )
+    if not best.directions:
+        has_null = best.certificate is not None and best.certificate.null.any()
+        estimate = Estimate(problem, point, point, dependent_columns(problem) if has_null else None)
+        return _with_covariance(estimate, problem, hessian)
+    rest = limit_of(problem, best.directions)
+    if not rest.table.total(count_rivals, point):
+        return Estimate(problem, point, 0 * contrast_part(hessian.matrix, point), complete=True)
+    estimate = Estimate(problem, point, point, dependent_columns(problem), null_space(rest))
+    return _with_covariance(estimate, rest)
+
+
+def _require_same_loss(fit: Fit, formulation: Formulation, value: float) -> None:
+    trained, rounding = fit.loss * formulation.divisor, float(np.finfo(fit.params.coef.dtype).eps)
+    size = abs(trained) + formulation.dataset.lightest
+    if not abs(value - trained) <= 0.5 * rounding**0.5 * size:
+        found = f"their loss is {value / formulation.divisor:.10g}, not {fit.loss:.10g}"
+        raise ValueError(_OTHER_DATA.format(found))
+
+
+def _with_covariance(
+    estimate: Estimate, problem: Problem, hessian: FullHessian | None = None
+) -> Estimate:
+    """Inverts the information. Which redundant entries are left out changes no reported term."""
+    point, width = estimate.point, estimate.point.shape[-1]
+    information = contrast_part((hessian or FullHessian.measure(problem, point)).matrix, point)
+    kept = np.resize(problem.penalty.free, len(information))
+    if undetermined := estimate.limit or estimate.dependent:
+        kept &= ~np.resize(undetermined.redundant(width), len(kept))
+    scale = information.diagonal()[kept] ** -0.5
+    values, vectors = np.linalg.eigh(information[kept][:, kept] * scale * scale[:, None])
+    if not (values > 1e3 * np.finfo(float).eps).all():
+        raise ValueError(
+            "no valid standard errors: the information matrix is singular to rounding; drop nearly "
+            "dependent columns, and mark codes such as 99999999 as missing"
+        )
+    root = np.zeros((len(kept), len(values)))
+    root[kept] = scale[:, None] * vectors / values**0.5
+    return estimate._replace(covariance=root @ root.T)

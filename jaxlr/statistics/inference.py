@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr, ndtri
@@ -10,14 +9,12 @@ from scipy.special import chdtrc, ndtr, ndtri
 from jaxlr.data.chunks import Given
 from jaxlr.data.factors import items
 from jaxlr.fitting.formulation import Formulation
+from jaxlr.fitting.methods import fitting_scope
 from jaxlr.fitting.result import Fit
-from jaxlr.solver.descent import Goal
-from jaxlr.solver.problem import measure_by_hand
-from jaxlr.solver.solver import optimum
+from jaxlr.solver.optimum import Goal, optimum
 from jaxlr.statistics.covariance import cluster_spread, row_spread
 from jaxlr.statistics.estimate import Estimate, estimate_of, reload, require_valid
 from jaxlr.statistics.report import LikelihoodRatio, Summary
-from jaxlr.storage.threads import single_threaded_blas
 
 Covariance = Literal["classical", "robust", "sampling"]
 
@@ -63,7 +60,7 @@ def summary(
         raise ValueError(f"level is {level}, but must lie between 0 and 1")
     require_valid(fit, cov != "classical" or clusters is not None)
     few = False
-    with jax.enable_x64(True), single_threaded_blas():
+    with fitting_scope():
         formulation = reload(fit, Given(X, y, sample_weight, offset))
         estimate = estimate_of(fit, formulation)
         covariance, errors = estimate.covariance, _ERRORS[cov]
@@ -99,25 +96,26 @@ def summary(
 
 
 def _statistics(fit: Fit, estimate: Estimate, independent: bool) -> dict[str, Any]:
-    problem, point, diagnosis, _ = estimate
+    problem, point = estimate.problem, estimate.point
     if fit.settings.firth:
-        return {"log_likelihood": -float(measure_by_hand(problem.table, point).value)}
+        return {"log_likelihood": -float(problem.evaluate(point).value)}
     fitted = -fit.loss * (fit.counts.weight if fit.settings.reduction == "mean" else 1)
     free, n_contrasts = problem.penalty.free, len(fit.classes) - 1
-    if problem.has_offset and free[-1]:
-        only_intercept = problem.penalty._replace(free=np.arange(len(free)) == len(free) - 1)
-        best, _ = optimum(problem._replace(penalty=only_intercept), None, Goal(1e-14))
-        null = -float(problem.evaluate(best.point).value)
+    if fit.settings.has_offset or not free[-1]:
+        only_intercept = problem.penalty._replace(
+            free=free & (np.arange(len(free)) == len(free) - 1)
+        )
+        null = -float(optimum(problem._replace(penalty=only_intercept), Goal()).at.value)
     else:
-        null = -float(problem.origin_value())
+        null = -float(problem.value_without_x())
     statistics = {
         "log_likelihood": fitted,
         "null_log_likelihood": null,
         "pseudo_r2": 1 - fitted / null,
     }
-    if diagnosis.complete:
+    if estimate.complete:
         return statistics
-    redundant = 0 if diagnosis.dependent is None else diagnosis.dependent.null.shape[1]
+    redundant = 0 if estimate.dependent is None else estimate.dependent.basis.shape[1]
     size = n_contrasts * (int(free.sum()) - redundant)
     statistics |= {"aic": 2 * (size - fitted), "bic": size * np.log(fit.counts.weight) - 2 * fitted}
     chi2, df = max(0.0, 2 * (fitted - null)), size - n_contrasts * int(free[-1])
@@ -139,14 +137,14 @@ def _terms(formulation: Formulation, free: np.ndarray) -> tuple[list[str], np.nd
 def _table(
     fit: Fit, formulation: Formulation, estimate: Estimate, covariance: np.ndarray, level: float
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    problem, point, diagnosis, _ = estimate
+    problem, point = estimate.problem, estimate.point
     (names, rows), n_contrasts = _terms(formulation, problem.penalty.free), len(fit.classes) - 1
     contrasts = np.kron(np.eye(n_contrasts), rows)
-    note = np.full(len(contrasts), "separated" if diagnosis.complete else "", object)
-    if diagnosis.limit is not None:
-        note[~diagnosis.limit.determines(contrasts)] = "separated"
-    if diagnosis.dependent is not None:
-        note[np.tile(~diagnosis.dependent.determines(rows), n_contrasts)] = "dependent"
+    note = np.full(len(contrasts), "separated" if estimate.complete else "", object)
+    if estimate.limit is not None:
+        note[~estimate.limit.determines(contrasts)] = "separated"
+    if estimate.dependent is not None:
+        note[np.tile(~estimate.dependent.determines(rows), n_contrasts)] = "dependent"
     contrasts[note != ""] = np.nan
 
     coef = contrasts @ (point if point.ndim == 1 else point[1:] - point[0]).ravel()

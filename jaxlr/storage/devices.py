@@ -1,64 +1,49 @@
-"""Rows that stay on their devices and in their processes. Only sums travel, once a pass."""
+"""Rows that stay on JAX devices, and are summed by compiled code."""
 
-import pickle
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.experimental import multihost_utils
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxlr.model.compiling import compiled, require_xla
 from jaxlr.model.objective import Batch
+from jaxlr.model.params import Array
 from jaxlr.model.products import Matrix, Scaling
-from jaxlr.storage.pieces import Piece, geometry_for, piece_total
+from jaxlr.model.sparse import HostSparse
+from jaxlr.storage.blocks import block_rows, blocked_total, converted
+from jaxlr.storage.distributed import all_reduce
+from jaxlr.storage.memory import HostTable
 from jaxlr.storage.stream import concatenate
 from jaxlr.storage.table import RowSum, Table, Work, glimpse_rows, spread, times_weight, work_of
-from jaxlr.storage.threads import to_host
+
+_ACCELERATOR_GAIN = 30  # How much faster than a core a GPU is taken to be.
 
 
-@cache
-def _summing(devices: tuple[jax.Device, ...]) -> tuple[NamedSharding, Any]:
-    """How partial sums are laid over the devices, and the program that adds them up."""
-    mesh, parts = Mesh(np.array(devices), "parts"), PartitionSpec("parts")
-    add = jax.shard_map(
-        lambda part: jax.lax.psum(part, "parts"),
-        mesh=mesh,
-        in_specs=parts,
-        out_specs=PartitionSpec(),
-    )
-    return NamedSharding(mesh, parts), jax.jit(add)
+@compiled(static_argnames=("function", "block"), on_one_core=True)
+def shard_total(
+    function: RowSum, block: int, args: Any, shard: Batch, scaling: Scaling | None
+) -> Any:
+    """The sum over one device's rows, which are scaled and widened a block at a time."""
+    return blocked_total(lambda rows: function(*args, converted(scaling, rows)), shard, block)
 
 
-@jax.jit
-def _flatten(tree: Any) -> jax.Array:
-    return jnp.concatenate([leaf.ravel().astype(float) for leaf in jax.tree.leaves(tree)])
+@compiled
+def _rows(X: Matrix, index: Array) -> Matrix:
+    return X.rows(index)
 
 
-def all_reduce(partials: Sequence[Any], devices: Sequence[jax.Device]) -> Any:
-    """The sum of one pytree from each of `devices`. This process brings those of its own."""
-    layout, add = _summing(tuple(devices))
-    mine = [device for device in devices if device.process_index == jax.process_index()]
-    parts = [jax.device_put(_flatten(p), device) for p, device in zip(partials, mine, strict=True)]
-    stacked = jax.make_array_from_single_device_arrays(
-        (len(devices) * len(parts[0]),), layout, parts
-    )
-    flat = np.asarray(add(stacked).addressable_data(0))
-    leaves, structure = jax.tree.flatten(partials[0])
-    values = np.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1])
-    shaped = [value.reshape(leaf.shape) for value, leaf in zip(values, leaves, strict=True)]
-    return jax.tree.unflatten(structure, shaped)
+def device_of(shard: Batch) -> jax.Device:
+    """Where a shard's X is."""
+    (device,) = jax.tree.leaves(shard.X)[0].devices()
+    return device
 
 
-def gather(record: Any) -> list[Any]:
-    """Every process's small record, in the order of the processes. All run the same program."""
-    data = np.frombuffer(pickle.dumps(record), np.uint8)
-    sizes = multihost_utils.process_allgather(np.int32(len(data)))
-    rows = multihost_utils.process_allgather(np.pad(data, (0, sizes.max() - len(data))))
-    return [pickle.loads(row[:size].tobytes()) for row, size in zip(rows, sizes, strict=True)]
+def to_host(tree: Any) -> Any:
+    """Waits for JAX's results, as NumPy arrays."""
+    return jax.tree.map(np.asarray, tree)
 
 
 @dataclass(frozen=True)
@@ -73,39 +58,31 @@ class DeviceTable:
     def n_rows(self) -> int:
         return sum(len(shard.y) for shard in self.shards)
 
-    @property
-    def work(self) -> Work:
-        return work_of(self.shards[0].X)
-
     @cached_property
-    def pieces(self) -> dict[jax.Device, tuple[Piece, int]]:
-        """Each device's rows, and the size of a block of them."""
-        pieces = {}
-        for shard in self.shards:
-            (n, width), (device,) = shard.X.shape, jax.tree.leaves(shard.X)[0].devices()
-            block = min(n, geometry_for(n, width, self.n_classes).block)
-            pieces[device] = jax.device_put(Piece(shard, np.int32(n)), device), block
-        return pieces
+    def work(self) -> Work:
+        gain = len(self.shards) * (1 if self._on_cpu else _ACCELERATOR_GAIN)
+        read, product, gram = np.divide(work_of(self.shards[0].X)[:3], gain)
+        return Work(read, product, gram, math.inf, 150_000, True)
 
-    def total(self, function: RowSum, *args: Any) -> Any:
-        partials = [
-            piece_total(function, args, piece, self.scaling, block)
-            for piece, block in self.pieces.values()
-        ]
-        return to_host(partials[0]) if len(partials) == 1 else all_reduce(partials, [*self.pieces])
+    def total(self, function: RowSum, *args: Any, block: int | None = None) -> Any:
+        usual = block_rows(self.shards[0], self.n_classes, self._on_cpu)
+        block = usual if block is None else min(usual, _ACCELERATOR_GAIN * block)
+        with jax.enable_x64(True):
+            sums = [shard_total(function, block, args, s, self.scaling) for s in self._placed]
+            if len(sums) == 1:
+                return to_host(sums[0])
+            return all_reduce(sums, list(map(device_of, self.shards)))
 
-    def glimpse(self) -> Matrix:
-        return concatenate(
-            [shard.X.rows(glimpse_rows(len(shard.y), shard.weight)) for shard in self.shards]
-        )
+    def glimpse(self) -> HostTable:
+        parts = (self._take(s, glimpse_rows(len(s.y), s.weight)) for s in self.shards)
+        return HostTable(concatenate(list(map(to_host, parts))), self.n_classes, self.scaling)
 
     def sample(self, fraction: float) -> Self:
-        sizes = [len(shard.y) for shard in self.shards]
-        shards = (s.rows(spread(n, fraction * n)) for s, n in zip(self.shards, sizes, strict=True))
-        return replace(self, shards=tuple(shards))
+        parts = (self._take(s, spread(len(s.y), fraction * len(s.y))) for s in self.shards)
+        return replace(self, shards=tuple(parts))
 
     def scaled(self, scaling: Scaling) -> Self:
-        return replace(self, scaling=scaling)
+        return replace(self, scaling=None if scaling.is_identity else scaling)
 
     def reweighted(self, factor: np.ndarray) -> Self:
         factors = np.split(factor, np.cumsum([len(shard.y) for shard in self.shards])[:-1])
@@ -114,45 +91,40 @@ class DeviceTable:
     def labels(self) -> np.ndarray:
         return np.concatenate([shard.y for shard in self.shards])
 
-
-def across_processes(tree: Any) -> Any:
-    """The sum of every process's pytree."""
-    firsts = [jax.local_devices(process)[0] for process in range(jax.process_count())]
-    return all_reduce([tree], firsts)
-
-
-@dataclass(frozen=True)
-class PooledTable:
-    """The rows of all processes. Each calls the same methods in the same order."""
-
-    local: Table
+    def whole(self) -> Batch | None:
+        if len(self.shards) > 1:
+            return None
+        with jax.enable_x64(True):
+            return _converted(self.scaling, self._placed[0])
 
     @cached_property
-    def _sums(self) -> np.ndarray:
-        return across_processes(self.local.n_rows * np.array([1, *self.local.work], float))
+    def _on_cpu(self) -> bool:
+        return device_of(self.shards[0]).platform == "cpu"
 
-    @property
-    def n_rows(self) -> int:
-        return round(self._sums[0])
+    @cached_property
+    def _placed(self) -> list[Batch]:
+        """The shards with their labels and weights beside X."""
+        weighted = (times_weight(shard, np.ones(len(shard.y))) for shard in self.shards)
+        with jax.enable_x64(True):
+            return [jax.device_put(shard, device_of(shard)) for shard in weighted]
 
-    @property
-    def work(self) -> Work:
-        return Work(*(self._sums[1:] / self._sums[0]))
+    @staticmethod
+    def _take(shard: Batch, index: np.ndarray) -> Batch:
+        with jax.enable_x64(True):
+            X = _rows(shard.X, index)
+        return Batch(X, *(None if values is None else values[index] for values in shard[1:]))
 
-    def total(self, function: RowSum, *args: Any) -> Any:
-        return across_processes(self.local.total(function, *args))
 
-    def glimpse(self) -> Matrix:
-        return concatenate(gather(self.local.glimpse()))
+_converted = compiled(converted)
 
-    def sample(self, fraction: float) -> Self:
-        return replace(self, local=self.local.sample(fraction))
 
-    def scaled(self, scaling: Scaling) -> Self:
-        return replace(self, local=self.local.scaled(scaling))
-
-    def reweighted(self, factor: np.ndarray) -> Self:
-        return replace(self, local=self.local.reweighted(factor))
-
-    def labels(self) -> np.ndarray:
-        return self.local.labels()
+def on_device(table: Table, cpu_too: bool) -> Table:
+    """Dense or coded rows in memory go to the default device, once and in their own dtype."""
+    if not isinstance(table, HostTable) or isinstance(table.batch.X, HostSparse):
+        return table
+    if not cpu_too and jax.default_backend() == "cpu":
+        return table
+    require_xla()
+    with jax.enable_x64(True):
+        shard = table.batch._replace(X=jax.device_put(table.batch.X))
+    return DeviceTable((shard,), table.n_classes, table.scaling)

@@ -1,141 +1,119 @@
-"""Tables whose rows are in this process's memory."""
+"""Rows in this process's memory, summed by NumPy and SciPy where they lie."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from jaxlr.model.objective import Batch
-from jaxlr.model.products import Matrix, Scaling
-from jaxlr.model.sparse import HostSparse
-from jaxlr.storage.pieces import Geometry, Piece, bucket, geometry_for, piece_total, window
-from jaxlr.storage.table import RowSum, Work, glimpse_rows, spread, times_weight, work_of
-from jaxlr.storage.threads import N_THREADS, in_threads, total_in_threads
+from jaxlr.model.products import Scaling
+from jaxlr.storage.table import (
+    RowSum,
+    Work,
+    glimpse_rows,
+    spread,
+    stored_width,
+    times_weight,
+    work_of,
+)
+from jaxlr.storage.threads import N_THREADS, add_up, in_threads
 
-_THREAD_NANOSECONDS = 150_000  # Less work than this does not repay waking a thread.
+BLOCK_VALUES = 2**19  # Of X: a block is still in cache for its second product.
+BLOCK_LOGITS = 2**16  # Fewer, and threads would spend their time passing the GIL.
+_THREAD_NANOSECONDS = 250_000  # Less work than this does not repay waking a thread.
+_CONVERTED_VALUES = 2**20  # A table this small is scaled and widened once, and not at each pass.
 
 
 @dataclass(frozen=True)
 class HostTable:
-    """What dense and sparse rows in NumPy's memory have in common. A weight of None means 1."""
+    """Dense, coded or sparse rows. A weight of None means 1."""
 
     batch: Batch
     n_classes: int
-    scaling: Scaling | None
+    scaling: Scaling | None = None
+    _blocks: dict[int, list[list[Batch]]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def n_rows(self) -> int:
         return len(self.batch.y)
 
-    @property
+    @cached_property
     def work(self) -> Work:
         return work_of(self.batch.X)
 
-    def glimpse(self) -> Matrix:
-        return self.batch.X.rows(glimpse_rows(self.n_rows, self.batch.weight))
+    def total(self, function: RowSum, *args: Any, block: int | None = None) -> Any:
+        def of_run(run: list[Batch]) -> Any:
+            batches = run if self._keeps_converted else map(self._converted, run)
+            return add_up(function(*args, batch) for batch in batches)
 
-    def labels(self) -> np.ndarray:
-        return self.batch.y
+        runs = self._runs(block or self._block)
+        return of_run(runs[0]) if len(runs) == 1 else add_up(in_threads(of_run, runs))
 
-    def stretches(self, most_rows: int) -> list[tuple[int, int]]:
-        """Equal stretches of rows, as many as keep every thread busy."""
-        row = self.work.read + self.n_classes * (self.work.product + 2)
-        threads = min(N_THREADS, 1 + int(self.n_rows * row / _THREAD_NANOSECONDS))
-        threads = threads if jax.default_backend() == "cpu" else 1
-        count = threads * max(1, math.ceil(self.n_rows / most_rows / threads))
-        return list(pairwise(self.n_rows * i // count for i in range(count + 1)))
-
-
-@dataclass(frozen=True)
-class DenseTable(HostTable):
-    """Dense or coded rows, read by the compiled loop, which scales each block as it goes."""
-
-    geometry: Geometry
-    pieces: tuple[Piece, ...] = ()
-
-    def cut(self) -> Self:
-        """The table with its pieces made."""
-
-        def piece(rows: tuple[int, int]) -> Piece:
-            return Piece(self._windows(self.batch, rows), np.int32(rows[1] - rows[0]))
-
-        return replace(
-            self, pieces=tuple(in_threads(piece, self.stretches(self.geometry.capacity)))
-        )
-
-    def _windows(self, arrays: Any, rows: tuple[int, int]) -> Any:
-        windows = jax.tree.map(lambda values: window(values, *rows, self.geometry), arrays)
-        return windows if jax.default_backend() == "cpu" else jax.device_put(windows)
-
-    def total(self, function: RowSum, *args: Any) -> Any:
-        scaling, block = self.scaling, self.geometry.block
-        return total_in_threads(
-            lambda piece: piece_total(function, args, piece, scaling, block), self.pieces
-        )
-
-    def sample(self, fraction: float) -> Self:
-        index = spread(self.n_rows, fraction * self.n_rows)
-        return replace(self, batch=self.batch.rows(index)).cut()
-
-    def scaled(self, scaling: Scaling) -> Self:
-        return replace(self, scaling=scaling)
-
-    def reweighted(self, factor: np.ndarray) -> Self:
-        batch, stretches = times_weight(self.batch, factor), self.stretches(self.geometry.capacity)
-        pieces = tuple(
-            piece._replace(rows=piece.rows._replace(weight=self._windows(batch.weight, rows)))
-            for piece, rows in zip(self.pieces, stretches, strict=True)
-        )
-        return replace(self, batch=batch, pieces=pieces)
-
-
-@dataclass(frozen=True)
-class SparseTable(HostTable):
-    """Sparse rows: SciPy does the products, and JAX the row maths between them."""
-
-    @cached_property
-    def pieces(self) -> list[Batch]:
-        """Scaled stretches, padded with empty rows to a size that may be compiled already."""
-        stretches = self.stretches(2**22 // self.n_classes)
-        n_padded = bucket(max(stop - start for start, stop in stretches))
-        whole = times_weight(self.batch, np.ones(self.n_rows))
-
-        def padded(values: np.ndarray | None) -> np.ndarray | None:
-            if values is None:
-                return None
-            return np.pad(values, [(0, n_padded - len(values))] + [(0, 0)] * (values.ndim - 1))
-
-        def piece(rows: tuple[int, int]) -> Batch:
-            X, *rest = whole.rows(slice(*rows))
-            assert self.scaling is not None
-            X = X.scaled(self.scaling)
-            assert isinstance(X, HostSparse)
-            return Batch(X.padded(n_padded), *map(padded, rest))
-
-        return list(in_threads(piece, stretches))
-
-    def total(self, function: RowSum, *args: Any) -> Any:
-        return total_in_threads(lambda piece: function(*args, piece), self.pieces)
+    def glimpse(self) -> Self:
+        return replace(self, batch=self.batch.rows(glimpse_rows(self.n_rows, self.batch.weight)))
 
     def sample(self, fraction: float) -> Self:
         return replace(self, batch=self.batch.rows(spread(self.n_rows, fraction * self.n_rows)))
 
     def scaled(self, scaling: Scaling) -> Self:
-        return replace(self, scaling=scaling)
+        return replace(self, scaling=None if scaling.is_identity else scaling)
 
     def reweighted(self, factor: np.ndarray) -> Self:
         return replace(self, batch=times_weight(self.batch, factor))
 
+    def labels(self) -> np.ndarray:
+        return self.batch.y
 
-def in_memory(
-    batch: Batch, n_classes: int, scaling: Scaling | None = None
-) -> DenseTable | SparseTable:
-    """The table for a batch of NumPy or SciPy arrays."""
-    if isinstance(batch.X, HostSparse):
-        return SparseTable(batch, n_classes, scaling)
-    width = sum(values.shape[1] for values in jax.tree.leaves(batch.X))
-    return DenseTable(batch, n_classes, scaling, geometry_for(len(batch.y), width, n_classes)).cut()
+    def whole(self) -> Batch:
+        return self._converted(self._rows(0, self.n_rows))
+
+    @cached_property
+    def _n_logits(self) -> int:
+        return 1 if self.n_classes == 2 else self.n_classes
+
+    @cached_property
+    def _block(self) -> int:
+        """Rows that fit in cache, but enough that adding up a block's sums costs little."""
+        width = max(1, stored_width(self.batch.X))
+        in_cache = min(BLOCK_VALUES / width, BLOCK_LOGITS / (1 + self._n_logits))
+        return math.ceil(max(in_cache, 32 * self.batch.X.shape[1] / width))
+
+    @cached_property
+    def _keeps_converted(self) -> bool:
+        """Shifting a sparse column rebuilds the matrix, which is too slow to repeat."""
+        X = self.batch.X
+        width = stored_width(X)
+        return self.n_rows * width <= _CONVERTED_VALUES or width < X.shape[1]
+
+    def _runs(self, block: int) -> list[list[Batch]]:
+        """Equal blocks of at most `block` rows, in one run for each thread that is worth waking."""
+        if block not in self._blocks:
+            n, (read, product, gram, *_) = self.n_rows, self.work
+            row = read + self._n_logits * (product + 2) + (block != self._block) * gram
+            threads = min(N_THREADS, max(1, int(n * row / _THREAD_NANOSECONDS)))
+            per_thread = max(1, math.ceil(n / block / threads))
+            edges = np.linspace(0, n, threads * per_thread + 1).astype(int).tolist()
+            blocks = [self._rows(start, stop) for start, stop in pairwise(edges)]
+            blocks = list(map(self._converted, blocks)) if self._keeps_converted else blocks
+            self._blocks[block] = [
+                blocks[first : first + per_thread] for first in range(0, len(blocks), per_thread)
+            ]
+        return self._blocks[block]
+
+    def _rows(self, start: int, stop: int) -> Batch:
+        batch = self.batch.rows(slice(start, stop))
+        ones = np.broadcast_to(1.0, (stop - start,))
+        return batch._replace(weight=ones) if batch.weight is None else batch
+
+    def _converted(self, batch: Batch) -> Batch:
+        X = batch.X if self.scaling is None else batch.X.scaled(self.scaling)
+        return batch._replace(X=X.entrywise(_for_blas))
+
+
+def _for_blas(values: np.ndarray) -> np.ndarray:
+    """float64, with its rows or its columns contiguous. Nearly always that takes no copy."""
+    usable = values.dtype == np.float64 and 8 in values.strides and min(values.strides) > 0
+    return values if usable else values.astype(np.float64)

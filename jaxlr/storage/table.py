@@ -1,44 +1,58 @@
 """What the solver may ask of the training rows."""
 
+import math
+import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from jaxlr.model.objective import Batch
-from jaxlr.model.products import Coded, Dense, Matrix, Scaling
+from jaxlr.model.products import Coded, Matrix, Scaling
 from jaxlr.model.sparse import HostSparse
 
 RowSum = Callable[..., Any]
-"""`function(*args, batch)`: a pytree of sums over the batch. It is compiled once."""
+"""`function(*args, batch)`: nested tuples of sums over the batch, for NumPy and JAX arrays alike."""
 
 GLIMPSE_ROWS = 256
 
 
 class Work(NamedTuple):
-    """Rough nanoseconds a row. Only their ratios matter: they pick the solver's curvature."""
+    """Rough nanoseconds on one core. They choose the solver's way, and never its verdict."""
 
-    read: float
-    product: float  # X · coef and Xᵀ · R, for one class.
-    gram: float  # One Gram matrix.
+    read: float  # A row.
+    product: float  # A row's part in X · coef and Xᵀ · R, for one class.
+    gram: float  # A row's part in one Gram matrix XᵀX.
+    kernel: float = math.inf  # One entry of X Xᵀ, where the table can give its rows `whole`.
+    call: float = 30_000  # A pass, apart from its rows.
+    compiles: bool = False  # Whether its sums are JAX's.
 
 
-class Table(Protocol):
-    """Training rows. A table never changes; its methods return new ones that share X."""
+class RowSums(Protocol):
+    """Rows that a function can be summed over."""
 
     @property
     def n_rows(self) -> int:
         """The number of rows."""
 
+    def total(self, function: RowSum, *args: Any, block: int | None = None) -> Any:
+        """One pass: the sum of `function(*args, batch)` over all rows.
+
+        `block` is the number of rows in a batch, for a function that needs much memory.
+        """
+
+
+class Table(RowSums, Protocol):
+    """Training rows, whose sums are float64 NumPy arrays. Methods give new tables that share X."""
+
     @property
     def work(self) -> Work:
-        """What a row costs."""
+        """What a pass costs."""
 
-    def total(self, function: RowSum, *args: Any) -> Any:
-        """One pass: the sum of `function(*args, batch)` over all rows, in float64 NumPy arrays."""
-
-    def glimpse(self) -> Matrix:
-        """A few unscaled rows that carry weight, on the host."""
+    def glimpse(self) -> "Table":
+        """A few rows that carry weight, found without a pass."""
 
     def sample(self, fraction: float) -> "Table":
         """An evenly spread part of the rows, with their own weights."""
@@ -47,33 +61,120 @@ class Table(Protocol):
         """The same rows with the original X in other units."""
 
     def reweighted(self, factor: np.ndarray) -> "Table":
-        """The same rows with each weight times a factor; there is one for each of `labels`.
-
-        Dense rows also take a row of factors each, and then have as many columns of weights.
-        """
+        """The same rows with each weight times a factor; there is one for each of `labels`."""
 
     def labels(self) -> np.ndarray:
         """y for this process's rows."""
+
+    def whole(self) -> Batch | None:
+        """All rows as one batch, or None if they are not in one place."""
+
+
+class OneBatch(NamedTuple):
+    """Rows that are summed all at once, as they are under a JAX trace."""
+
+    batch: Batch
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.batch.y)
+
+    def total(self, function: RowSum, *args: Any, block: int | None = None) -> Any:
+        return function(*args, self.batch)
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """A table that hands on to another whatever it does not change."""
+
+    inner: Table
+
+    @property
+    def n_rows(self) -> int:
+        return self.inner.n_rows
+
+    @property
+    def work(self) -> Work:
+        return self.inner.work._replace(kernel=math.inf, compiles=False)
+
+    def glimpse(self) -> Self:
+        return replace(self, inner=self.inner.glimpse())
+
+    def sample(self, fraction: float) -> Self:
+        return replace(self, inner=self.inner.sample(fraction))
+
+    def scaled(self, scaling: Scaling) -> Self:
+        return replace(self, inner=self.inner.scaled(scaling))
+
+    def reweighted(self, factor: np.ndarray) -> Self:
+        return replace(self, inner=self.inner.reweighted(factor))
+
+    def labels(self) -> np.ndarray:
+        return self.inner.labels()
+
+    def whole(self) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class MappedTable(Wrapper):
+    """Another table, with each batch replaced by `transform(*settings, batch)`."""
+
+    transform: Callable[..., Batch]
+    settings: tuple[Any, ...] = ()
+
+    def total(self, function: RowSum, *args: Any, block: int | None = None) -> Any:
+        composed = _composed(function, self.transform)
+        return self.inner.total(composed, self.settings, args, block=block)
+
+
+@cache  # The same function each time, so that it is compiled once.
+def _composed(function: RowSum, transform: Callable[..., Batch]) -> RowSum:
+    return lambda settings, args, batch: function(*args, transform(*settings, batch))
+
+
+def process_count() -> int:
+    """The processes that pool their rows. JAX's own count would import it, and start XLA."""
+    jax = sys.modules.get("jax")
+    return jax.process_count() if jax and jax.distributed.is_initialized() else 1
+
+
+def stored_width(X: Matrix) -> float:
+    """The numbers that a row of X stores."""
+    if isinstance(X, HostSparse):
+        return X.values.nnz / max(1, X.shape[0])
+    return X.numeric.shape[1] + X.codes.shape[1] if isinstance(X, Coded) else X.shape[1]
+
+
+def dense_work(d: int) -> Work:
+    """The cost of a row of d numbers, from timings of BLAS."""
+    return Work(0.2 * d, 0.08 * d, 1 + 0.7 * d + 0.012 * d * d, 0.012 * d)
 
 
 def work_of(X: Matrix) -> Work:
     """The cost of a row of X, from timings of each storage format on a CPU."""
     if isinstance(X, HostSparse):
-        entries = X.values.nnz / max(1, X.shape[0])
-        return Work(0.8 * entries, 0.4 * entries, 3 * entries**2 + 10 * entries)
+        entries = stored_width(X)
+        return Work(0.8 * entries, 0.6 * entries, 3 * entries**2 + 10 * entries, call=100_000)
     if isinstance(X, Coded):
-        numeric, (d, c) = work_of(X.numeric), (X.numeric.shape[1], X.codes.shape[1])
-        return Work(numeric.read + c, numeric.product + c, numeric.gram + c * (c + d) / 3)
-    d = X.shape[1]
-    return Work(0.25 * d, 0.03 * d, 0.018 * (d + 4) ** 2)
+        d, c = X.numeric.shape[1], X.codes.shape[1]
+        read, product, gram, *_ = dense_work(d)
+        return Work(read, product + 2 * c, gram + c * (c / 2 + 2 * d + 2), call=60_000)
+    return dense_work(X.shape[1])
 
 
 def spread(n_rows: int, count: float) -> np.ndarray:
     """About `count` row numbers, one from each equal stretch, so sorted rows are covered too."""
     if count >= n_rows:
         return np.arange(n_rows)
-    edges = np.linspace(0, n_rows, max(1, round(count)) + 1).astype(int)
-    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+    count = max(1, round(count))
+    stretches = np.arange(count + 1) * n_rows // count
+    return stretches[:-1] + (np.diff(stretches) * irregular(count)).astype(int)
+
+
+def irregular(count: int) -> np.ndarray:
+    """Numbers in [0, 1) that repeat from run to run, and follow no pattern that data would."""
+    return (np.arange(1.0, count + 1) * math.pi) ** 1.5 % 1
 
 
 def glimpse_rows(n_rows: int, weight: np.ndarray | None) -> np.ndarray:
@@ -84,14 +185,7 @@ def glimpse_rows(n_rows: int, weight: np.ndarray | None) -> np.ndarray:
     return carrying[:: 1 + len(carrying) // GLIMPSE_ROWS]
 
 
-def numeric_part(X: Matrix) -> Any:
-    """The array or SciPy matrix that a `Scaling` applies to."""
-    part = X.numeric if isinstance(X, Coded) else X
-    assert isinstance(part, Dense | HostSparse)
-    return part.values
-
-
 def times_weight(batch: Batch, factor: np.ndarray) -> Batch:
-    """The batch with each weight times a factor, or times each of a row of factors."""
+    """The batch with each weight times a factor."""
     weight = np.asarray(factor, np.float64)
-    return batch._replace(weight=weight if batch.weight is None else (batch.weight * weight.T).T)
+    return batch._replace(weight=weight if batch.weight is None else batch.weight * weight)

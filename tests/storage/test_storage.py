@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from jaxlr.storage.pieces import Geometry, window
 from numpy.testing import assert_allclose
 
 import jaxlr
-from jaxlr.storage.pieces import Geometry, window
 from tests import oracle
 from tests.storage.table import CASES, ROWS, labels
 

@@ -1,0 +1,82 @@
+"""Every number that decides only how fast the solver is. None of them can change a verdict.
+
+Costs are nanoseconds on one core of a 2024 server, from timings of NumPy and OpenBLAS. They come
+from this model and never from a clock, so that results repeat.
+"""
+
+import math
+
+from jaxlr.limits import MOST_HESSIAN_ROWS
+from jaxlr.solver.problem import Problem
+from jaxlr.storage.table import Table, dense_work
+
+MAX_ITERATIONS = 2000  # Of conjugate gradients in one solve.
+PYTHON = 60_000  # The interpreter's part in a step, apart from the pass.
+FREE = 1e6  # Curvature this cheap is measured at once: a whole small fit takes as long.
+ADVANCE = 8  # Curvature may cost as much as the steps so far, and this many more.
+FIRST_LOOK = 12  # Steps before separation is first looked for. Most finite fits have ended by then.
+COMPILED_LOOP = 1.5e6  # With `jit`, a fit whose Hessian costs less than this is one compiled call.
+ACCELERATOR = 1e8  # A pass that takes this long repays a second of compiling for an accelerator.
+
+
+def _n_logits(problem: Problem) -> int:
+    return math.prod(problem.shape[:-1])
+
+
+def step_cost(problem: Problem) -> float:
+    """One pass, and the L-BFGS recursion."""
+    work = problem.table.work
+    row = work.read + _n_logits(problem) * (work.product + 1.7) + 3
+    return PYTHON + work.call + problem.table.n_rows * row + 15 * math.prod(problem.shape)
+
+
+def factor_cost(size: int, count: int = 1) -> float:
+    """Cholesky factors; infinite if they would not fit in memory."""
+    if count * size**2 > MOST_HESSIAN_ROWS**2:
+        return math.inf
+    return count * (0.005 * size**3 + 5 * size**2 + 15_000)
+
+
+def grams_cost(problem: Problem, count: int, width: int | None = None) -> float:
+    """A pass that makes Gram matrices: of all columns, or of `width` of them taken out as dense."""
+    work = problem.table.work
+    gram = work.gram if width is None else dense_work(width).gram + 2 * width / count
+    # Many Gram matrices of few columns are one large product.
+    gram = min(gram, 0.6 + 0.015 * (width or problem.shape[-1]) ** 2 * (1 + 20 / count))
+    return step_cost(problem) - PYTHON + count * problem.table.n_rows * gram
+
+
+def hessian_cost(problem: Problem, width: int | None = None) -> float:
+    """Measuring and factoring the Hessian, of all columns or of `width` of them."""
+    n_pairs = math.comb(len(problem.class_totals), 2)
+    size = _n_logits(problem) * (width or problem.shape[-1])
+    return grams_cost(problem, n_pairs, width) + factor_cost(size)
+
+
+def woodbury_cost(problem: Problem, has_kernel: bool) -> float:
+    """X Xᵀ, a factor for each class, and the two passes that it adds to each of some 15 steps."""
+    n = problem.table.n_rows
+    kernel = 0 if has_kernel else n * n * problem.table.work.kernel
+    return kernel + factor_cost(n, _n_logits(problem)) + 2 * step_cost(problem)
+
+
+def secant_memory(problem: Problem) -> int:
+    """As many secants as cost little beside a pass."""
+    return min(20, max(6, int(step_cost(problem) / (15 * math.prod(problem.shape)))))
+
+
+def draw_sample(problem: Problem) -> Table | None:
+    """A sample that pins the Hessian down well, if the table is tall enough to gain from one."""
+    n, step = problem.table.n_rows, step_cost(problem)
+    if step < 3e5:
+        return None
+    needed = max(2000, 20 * math.prod(problem.shape))
+    count = max(needed, min(2 * n * step / hessian_cost(problem), n / 16))
+    return problem.table.sample(count / n) if count <= n / 5 else None
+
+
+def rows_for_intercepts(problem: Problem) -> float:
+    """The share of the rows that is enough for a Newton step in the intercepts alone."""
+    if step_cost(problem) < 3e5:
+        return 1.0
+    return min(1.0, max(200, 10 * len(problem.class_totals)) / problem.table.n_rows)
