@@ -1,5 +1,5 @@
 from .examples import iris as iris
-from .files.reading import read_chunks as read_chunks
-from .files.reading import read_table as read_table
+from .files import read_chunks as read_chunks
+from .files import read_table as read_table
 from .preparation import split as split
 from .preparation import standardize as standardize

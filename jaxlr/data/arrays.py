@@ -4,7 +4,6 @@ import math
 import sys
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlr.model.params import Array
@@ -21,18 +20,18 @@ def is_sparse(values: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(values)
 
 
+def is_jax(values: Any) -> bool:
+    """Whether this is a JAX array or tracer, without importing JAX to find out."""
+    return "jax" in sys.modules and isinstance(values, sys.modules["jax"].Array)
+
+
 def refuse_tracer(name: str, values: Any) -> None:
     """Points from an eager function to the traceable ones."""
-    if isinstance(values, jax.core.Tracer):
+    if "jax" in sys.modules and isinstance(values, sys.modules["jax"].core.Tracer):
         raise TypeError(
             f"{name} is being traced by jit, vmap or grad, but this function is eager; "
             "use jaxlr.solve to fit and jaxlr.logits or jaxlr.probabilities to predict"
         )
-
-
-def place(row: int, index: Any = None) -> str:
-    """A row as the user knows it: by its label in a pandas index, or else by its position."""
-    return f"row {row}" if index is None else f"{index.name or 'row'} {index[row]}"
 
 
 def as_numbers(name: str, values: Any) -> np.ndarray:
@@ -51,7 +50,7 @@ def as_numbers(name: str, values: Any) -> np.ndarray:
     if array.dtype.kind in "cmM":
         raise ValueError(f"{name} has dtype {array.dtype}, but must hold real numbers")
     try:
-        return array.astype(np.float32 if array.dtype == jax.numpy.bfloat16 else np.float64)
+        return array.astype(np.float32 if array.dtype.name == "bfloat16" else np.float64)
     except (TypeError, ValueError) as error:
         position, value = next(item for item in np.ndenumerate(array) if not _is_number(item[1]))
         raise ValueError(
@@ -70,7 +69,9 @@ def _is_number(value: Any) -> bool:
 
 def surely_finite(values: Array) -> bool:
     """One fast read that settles the usual case. False may only mean that a sum overflowed."""
-    if isinstance(values, jax.Array):
+    if is_jax(values):
+        import jax
+
         with jax.enable_x64(True):
             return bool(jax.numpy.isfinite(values).all())
     if values.dtype.kind != "f":

@@ -9,8 +9,8 @@ from jaxlr.data.chunks import Chunk
 from jaxlr.data.factors import Factor, in_order
 from jaxlr.data.features import Layout
 from jaxlr.data.schema import Levels, Missing, Schema
-from jaxlr.data.screening import screen
-from jaxlr.errors import DataError, Problem
+from jaxlr.errors import DataError, Fault
+from jaxlr.readers.screening import screen
 
 
 class Tally(NamedTuple):
@@ -43,7 +43,7 @@ class Census(NamedTuple):
     weighted: bool
     has_offset: bool
     single_precision: bool
-    problems: tuple[Problem, ...]
+    problems: tuple[Fault, ...]
 
     def merged(self, other: "Census") -> "Census":
         """The census of both sets of rows."""

@@ -4,12 +4,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlr.data.arrays import as_numbers, is_pandas, is_sparse, per_row, place
+from jaxlr import limits
+from jaxlr.data.arrays import as_numbers, is_sparse, per_row
 from jaxlr.data.factors import MISSING, Factor
-from jaxlr.data.features import Features, Layout, find_gaps, gap_problems, read_features
+from jaxlr.data.features import (
+    Features,
+    Layout,
+    find_gaps,
+    gap_problems,
+    read_features,
+    require_size,
+)
+from jaxlr.data.frames import common_index
 from jaxlr.data.labels import label_name, read_labels, read_soft_labels
 from jaxlr.data.schema import Missing
-from jaxlr.errors import Problem
+from jaxlr.errors import Fault, Remedy, place
+from jaxlr.readers.screening import mostly_unique
 
 
 class Given(NamedTuple):
@@ -31,6 +41,7 @@ class Chunk(NamedTuple):
     label_name: str
     kept: np.ndarray | None = None  # Which of the given rows these are, where some were dropped.
     n_imputed: int = 0  # Cells that are still missing.
+    index: Any = None  # The pandas index of the given rows, where X or y has one.
 
     def rows(self, index: np.ndarray) -> "Chunk":
         """The rows at `index`."""
@@ -43,6 +54,7 @@ class Chunk(NamedTuple):
 
 def read_chunk(given: Given, missing: Missing, soft: bool, layout: Layout | None = None) -> Chunk:
     """Checks the rows, and leaves out those that `missing` says to. No label is ever guessed."""
+    _refuse_oversized(given, soft)
     features = read_features(given.X, layout)
     n, weight, offset = features.n_rows, given.sample_weight, given.offset
     labels = read_soft_labels(given.y, n) if soft else read_labels(given.y, n)
@@ -51,7 +63,7 @@ def read_chunk(given: Given, missing: Missing, soft: bool, layout: Layout | None
     if offset is not None:
         offset = as_numbers("offset", offset)
         offset = per_row("offset", offset, (n, *(k for k in offset.shape[1:2] if k > 1)))
-    require_same_order(given, features.index)
+    index = common_index(**given._asdict())
 
     name, (gaps, problems) = label_name(given.y), find_gaps(features)
     dropped = []
@@ -62,17 +74,18 @@ def read_chunk(given: Given, missing: Missing, soft: bool, layout: Layout | None
                 f"{name} has {len(unlabelled):,} missing (NaN) label{'s' * (len(unlabelled) > 1)}, "
                 f"the first in {place(unlabelled[0], features.index)}"
             )
-            problems.append(Problem("unlabelled", None, fault, 'missing="drop" leaves them out'))
+            remedy = Remedy("missing", "drop", "to leave them out")
+            problems.append(Fault("unlabelled", None, fault, "", (remedy,)))
     if missing == "error":
         problems += gap_problems(gaps, features.index)
     elif missing == "drop":
         dropped += gaps.values()
     elif gaps and is_sparse(features.numeric):
-        raise ValueError('missing="impute" needs dense X: a sparse one has no use for a median')
+        raise ValueError("imputing needs dense X: a sparse one has no use for a median")
 
     features = features._replace(problems=(*features.problems, *problems))
     chunk, kept = (
-        Chunk(features, labels, weight, offset, name),
+        Chunk(features, labels, weight, offset, name, index=index),
         np.ones(n if dropped or gaps else 0, bool),
     )
     if dropped and missing != "error":
@@ -81,13 +94,15 @@ def read_chunk(given: Given, missing: Missing, soft: bool, layout: Layout | None
     return chunk._replace(n_imputed=sum(int(kept[rows].sum()) for rows in gaps.values()))
 
 
-def require_same_order(given: Given, index: Any) -> None:
-    """Rows pair up by position. The same row labels in another order are surely a mistake."""
-    for name, values in zip(Given._fields[1:], given[1:], strict=True):
-        if index is None or not is_pandas(values, "Series") or values.index.equals(index):
-            continue
-        if index.is_unique and index.isin(values.index).all():
-            raise ValueError(
-                f"X and {name} have the same index in different orders; pass {name}.loc[X.index] "
-                f"to pair rows by label, or {name}.to_numpy() to pair them by position"
-            )
+def _refuse_oversized(given: Given, soft: bool) -> None:
+    """Counts the classes first where X is so wide that naming its columns could be wasted work."""
+    shape = getattr(given.X, "shape", [])
+    if len(shape) != 2 or shape[1] * limits.MOST_CLASSES <= limits.MOST_COEFFICIENTS:
+        return None
+    n, weight = shape[0], given.sample_weight
+    if soft:
+        return require_size(shape[1], read_soft_labels(given.y, n).shape[1])
+    weight = None if weight is None else per_row("sample_weight", weight, (n,), lowest=0)
+    totals = read_labels(given.y, n).totals(weight)
+    count = sum(total > 0 for label, total in totals.items() if label is not None)
+    return require_size(shape[1], 2 if mostly_unique(count, n) else max(2, count))

@@ -4,13 +4,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jaxlr.data.arrays import is_sparse, place
+from jaxlr.data.arrays import is_sparse
 from jaxlr.data.chunks import Chunk
 from jaxlr.data.factors import UNKNOWN, Factor, items, match
 from jaxlr.data.features import Features, Layout
-from jaxlr.data.labels import class_indices
+from jaxlr.data.labels import class_indices, merging
 from jaxlr.data.schema import Schema
-from jaxlr.errors import DataError, Problem, listing
+from jaxlr.errors import DataError, Fault, Remedy, listing, place
 from jaxlr.model.objective import Batch
 from jaxlr.model.params import class_shape
 from jaxlr.model.products import Coded, Dense, Matrix
@@ -43,17 +43,19 @@ def level_codes(features: Features, schema: Schema, unseen: Unseen) -> np.ndarra
 
 def _unseen_problems(
     name: str, factor: Factor, found: np.ndarray, schema: Schema, features: Features
-) -> list[Problem]:
+) -> list[Fault]:
     rows = np.flatnonzero(factor.recoded(found.tolist()) == UNKNOWN)
     if not len(rows):
         return []
+    unknown = factor.values[np.unique(factor.codes[rows])]
+    known = [level for level in schema.categories[name].values if level is not None]
     fault = (
-        f"column {name!r} has {listing(factor.values[np.unique(factor.codes[rows])])} (first in "
-        f"{place(rows[0], features.index)}), but training saw only "
-        + listing(schema.categories[name].values)
+        f"column {name!r} has {listing(unknown)} (first in {place(rows[0], features.index)}), "
+        f"but training saw only {listing(known)}"
     )
-    remedy = 'correct it, or pass unseen="average" to give it the column\'s mean effect'
-    return [Problem("unseen", name, fault, remedy)]
+    average = Remedy("unseen", "average", "to give it the column's mean effect")
+    remedies = *merging(f"X[{name!r}]", unknown, known), average
+    return [Fault("unseen", name, fault, "correct it", remedies)]
 
 
 class Encoder(NamedTuple):

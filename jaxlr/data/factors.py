@@ -1,17 +1,16 @@
-"""Categories as integer codes, and the matching of names, levels and labels."""
+"""Categories as integer codes."""
 
-import enum
-import unicodedata
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlr.data.arrays import is_pandas
+from jaxlr.readers.matching import UNKNOWN, in_order, match
+
+__all__ = ["MISSING", "UNKNOWN", "Factor", "factorize", "in_order", "items", "match"]
 
 MISSING = -1  # The code of a missing value.
-UNKNOWN = -2  # The position of a value that matches nothing.
 
 
 class Factor(NamedTuple):
@@ -54,39 +53,3 @@ def factorize(values: Any) -> Factor:
 
     codes, uniques = pd.factorize(values)
     return Factor(codes.astype(np.int32), np.asarray(uniques))
-
-
-def in_order(values: Iterable[Any]) -> list[Any]:
-    """Sorted; by type and then by text where the values cannot be compared."""
-    values = list(values)
-    try:
-        return sorted(values)
-    except TypeError:
-        return sorted(values, key=lambda value: (type(value).__name__, str(value)))
-
-
-def _loosely(value: Any) -> str:
-    whole = isinstance(value, float) and value.is_integer() and not isinstance(value, enum.Enum)
-    return unicodedata.normalize("NFC", str(int(value) if whole else value)).strip().casefold()
-
-
-def match(wanted: Sequence[Any], known: Sequence[Any]) -> list[int]:
-    """Where each of `wanted` is in `known`, or UNKNOWN.
-
-    An exact match comes first, then one that ignores case and surrounding space, if it is unique.
-
-    >>> match(["b", " A", "C", "z"], ["a", "b", "B", "c", "c "])
-    [1, 0, -2, -2]
-    """
-    exact = {value: position for position, value in enumerate(known)}
-    positions = [exact.get(value, UNKNOWN) for value in wanted]
-    if UNKNOWN not in positions:
-        return positions
-    loose = defaultdict(list)
-    for position, value in enumerate(known):
-        if value is not None:
-            loose[_loosely(value)].append(position)
-    for i, value in enumerate(wanted):
-        if positions[i] == UNKNOWN and len(candidates := loose[_loosely(value)]) == 1:
-            positions[i] = candidates[0]
-    return positions

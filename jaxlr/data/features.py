@@ -5,13 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxlr.data.arrays import as_numbers, is_pandas, is_sparse, place, refuse_tracer, surely_finite
+from jaxlr import limits
+from jaxlr.data.arrays import as_numbers, is_jax, is_pandas, is_sparse, refuse_tracer, surely_finite
 from jaxlr.data.factors import MISSING, UNKNOWN, Factor, factorize, match
-from jaxlr.errors import DataError, Problem, listing
+from jaxlr.data.frames import as_pandas, as_row, spread_vectors
+from jaxlr.errors import DataError, Fault, Remedy, listing, place, refusal
 from jaxlr.model.params import Array
+from jaxlr.readers.screening import date_fault, dropping
 
 
 class Features(NamedTuple):
@@ -21,7 +23,7 @@ class Features(NamedTuple):
     numeric: Array
     factors: dict[str, Factor]
     index: Any = None  # A DataFrame's row labels; None for an array.
-    problems: tuple[Problem, ...] = ()  # Columns that were left out because they cannot be used.
+    problems: tuple[Fault, ...] = ()  # Columns that were left out because they cannot be used.
 
     @property
     def named(self) -> bool:
@@ -51,7 +53,8 @@ class Layout(NamedTuple):
 
 
 def read_features(X: Any, layout: Layout | None = None) -> Features:
-    """Reads an array or a DataFrame: as it comes, or to fit a `layout`."""
+    """Reads an array or a frame: as it comes, or to fit a `layout`, where it may be one row."""
+    X = as_pandas(as_row(X) if layout else X)
     if layout and layout.categorical and not is_pandas(X, "DataFrame"):
         raise TypeError(
             f"X must be a DataFrame, because the columns {listing(layout.categorical)} are "
@@ -77,9 +80,11 @@ def _default_names(count: int) -> tuple[str, ...]:
 
 def _read_array(X: Any) -> Features:
     refuse_tracer("X", X)
+    if len(shape := getattr(X, "shape", [])) == 2:
+        require_size(shape[1], 2)
     if is_sparse(X) and X.ndim == 2:
         values = _canonical_csr(X)
-    elif isinstance(X, jax.Array) and (jax.default_backend() != "cpu" or jax.device_count() > 1):
+    elif is_jax(X) and _has_devices():
         values = X
     else:
         values = as_numbers("X", X)
@@ -89,6 +94,19 @@ def _read_array(X: Any) -> Features:
             "(-1, 1) or one row to (1, -1)"
         )
     return Features(_default_names(values.shape[1]), values, {})
+
+
+def require_size(n_terms: int, n_classes: int) -> None:
+    """Refuses a model with too many coefficients."""
+    if (size := (n_terms + 1) * (1 if n_classes == 2 else n_classes)) > limits.MOST_COEFFICIENTS:
+        text = f"{n_terms:,} terms and {n_classes:,} classes make {size:,} coefficients"
+        raise refusal("size", text, f"the limit is {limits.MOST_COEFFICIENTS:,}")
+
+
+def _has_devices() -> bool:
+    import jax
+
+    return jax.default_backend() != "cpu" or jax.device_count() > 1
 
 
 def _canonical_csr(X: Any) -> Any:
@@ -103,22 +121,27 @@ def _canonical_csr(X: Any) -> Any:
 
 
 def _read_frame(frame: Any, layout: Layout | None) -> Features:
+    dtypes, problems = frame.dtypes.tolist(), list[Fault]()
+    if any(dtype.kind == "O" for dtype in dtypes):
+        frame, problems = spread_vectors(frame, layout.names if layout and layout.named else None)
+        dtypes = frame.dtypes.tolist()
+    if problems and layout:
+        raise DataError(problems)
     names = tuple(map(str, frame.columns.tolist()))
     if layout and layout.named:
         if names != layout.names:
             frame, names = frame.iloc[:, _find_columns(layout.names, names)], layout.names
+            dtypes = frame.dtypes.tolist()
     else:
         _refuse_repeats(names, names)
-    dtypes = frame.dtypes.tolist()
-    plain = [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes]
-    if all(plain) and not (layout and layout.categorical):
-        values = frame.to_numpy(dtypes[0] if len(set(dtypes)) == 1 else np.float64)
-        return Features(names, as_numbers("X", values), {}, frame.index)
+    values = None if layout and layout.categorical else _as_block(frame, set(dtypes))
+    if values is not None:
+        return Features(names, values, {}, frame.index, tuple(problems))
 
-    numeric, factors, problems, kept = [], {}, [], []
+    numeric, factors, kept = [], {}, []
     for name, (_, column) in zip(names, frame.items(), strict=True):
         read = _read_column(name, column, None if layout is None else name in layout.categorical)
-        if isinstance(read, Problem):
+        if isinstance(read, Fault):
             problems.append(read)
             continue
         kept.append(name)
@@ -130,12 +153,21 @@ def _read_frame(frame: Any, layout: Layout | None) -> Features:
     return Features(tuple(kept), values, factors, frame.index, tuple(problems))
 
 
+def _as_block(frame: Any, dtypes: set[Any]) -> Any:
+    """A frame of plain numbers as one array, which is a view where pandas holds them as one."""
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return as_numbers("X", frame.to_numpy(dtypes.pop() if len(dtypes) == 1 else np.float64))
+    if all(is_pandas(dtype, "SparseDtype") and dtype.fill_value == 0 for dtype in dtypes):
+        return _canonical_csr(frame.sparse.to_coo())
+    return None
+
+
 def _refuse_repeats(wanted: Collection[str], names: Sequence[str]) -> None:
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1 and name in wanted]
         if repeated:
             raise DataError(
-                Problem("repeated", name, f"X has several columns named {name!r}", "rename them")
+                Fault("repeated", name, f"X has several columns named {name!r}", "rename them")
                 for name in repeated
             )
 
@@ -151,11 +183,11 @@ def _find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
     ]
     if absent:
         fault = f"the model needs the columns {listing(absent)}, but X has {listing(names)}"
-        raise DataError([Problem("absent", absent[0], fault, "add or rename them")])
+        raise DataError([Fault("absent", absent[0], fault, "add or rename them")])
     return positions
 
 
-def _read_column(name: str, column: Any, categorical: bool | None) -> np.ndarray | Factor | Problem:
+def _read_column(name: str, column: Any, categorical: bool | None) -> np.ndarray | Factor | Fault:
     import pandas as pd
 
     if categorical:
@@ -164,27 +196,21 @@ def _read_column(name: str, column: Any, categorical: bool | None) -> np.ndarray
     if kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"):
         return column.to_numpy(np.float64, na_value=np.nan)
     if kind.startswith(("date", "time", "period")):
-        return date_problem(name)
+        return date_fault(name)
     if categorical is False and kind != "complex":
         numbers = pd.to_numeric(column.astype(object), errors="coerce")
         if not (stray := (numbers.isna() & column.notna()).to_numpy()).any():
             return numbers.to_numpy(np.float64, na_value=np.nan)
         row = int(stray.argmax())
         fault = f"column {name!r} is numeric, but holds {column.iloc[row]!r}"
-        return Problem("stray", name, f"{fault} in {place(row, column.index)}", "correct the value")
+        return Fault("stray", name, f"{fault} in {place(row, column.index)}", "correct the value")
     if kind != "complex" and (kind != "mixed" or column.map(pd.api.types.is_hashable).all()):
         return factorize(column)
     fault = f"column {name!r} holds neither real numbers nor categories"
-    return Problem("type", name, fault, "drop or convert it")
+    return Fault("type", name, fault, "convert it", (dropping(name),))
 
 
-def date_problem(name: str) -> Problem:
-    """The refusal of a column of dates."""
-    remedy = "drop it, or derive numbers from it, such as the days since a start"
-    return Problem("date", name, f"column {name!r} holds dates or times", remedy)
-
-
-def find_gaps(features: Features) -> tuple[dict[str, np.ndarray], list[Problem]]:
+def find_gaps(features: Features) -> tuple[dict[str, np.ndarray], list[Fault]]:
     """The rows where each column is missing, and the columns that hold infinities."""
     gaps, problems = {}, []
     names = [name for name in features.names if name not in features.factors]
@@ -193,7 +219,7 @@ def find_gaps(features: Features) -> tuple[dict[str, np.ndarray], list[Problem]]
         if infinite.any():
             where = place(rows[infinite][0], features.index)
             fault = f"X has {values[infinite][0]} in column {name!r}, {where}"
-            problems.append(Problem("infinite", name, fault, "replace it or drop the row"))
+            problems.append(Fault("infinite", name, fault, "replace it or drop the row"))
         if not infinite.all():
             gaps[name] = rows[~infinite]
     for name, factor in features.factors.items():
@@ -217,15 +243,17 @@ def _not_finite(X: Array) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         yield column, rows[columns == column], values[columns == column]
 
 
-def gap_problems(gaps: dict[str, np.ndarray], index: Any) -> list[Problem]:
+def gap_problems(gaps: dict[str, np.ndarray], index: Any) -> list[Fault]:
     """The refusal of missing values."""
+    ways = [Remedy("missing", way, "", f'train with missing="{way}"') for way in ("impute", "drop")]
     return [
-        Problem(
+        Fault(
             "missing",
             name,
             f"column {name!r} has {len(rows):,} missing (NaN) value{'s' * (len(rows) > 1)}, "
             f"the first in {place(rows[0], index)}",
-            'fill them in, or train with missing="drop" or missing="impute"',
+            "fill them in",
+            (*ways, Remedy("drop", [name], by_hand="drop the column")),
         )
         for name, rows in gaps.items()
     ]

@@ -6,21 +6,24 @@ from typing import Any
 import numpy as np
 
 from jaxlr import limits
-from jaxlr.data.arrays import as_numbers, is_pandas, per_row, place, refuse_tracer
+from jaxlr.data.arrays import as_numbers, is_pandas, per_row, refuse_tracer
 from jaxlr.data.factors import MISSING, UNKNOWN, Factor, factorize, in_order, items, match
-from jaxlr.data.screening import mostly_unique
-from jaxlr.errors import DataError, Problem, listing
+from jaxlr.data.frames import as_pandas, foreign, require_same_order
+from jaxlr.errors import DataError, Fault, Remedy, listing, place
+from jaxlr.readers.matching import respellings
+from jaxlr.readers.screening import mostly_unique
 
 
 def label_name(y: Any) -> str:
     """How messages call the labels."""
-    name = y.name if is_pandas(y, "Series") else None
+    name = y.name if is_pandas(y, "Series") else getattr(foreign(y), "name", None) or None
     return "y" if name is None else f"y ({name!r})"
 
 
 def read_labels(y: Any, n_rows: int) -> Factor:
     """Hard labels, from anything with one value a row."""
     refuse_tracer("y", y)
+    y = as_pandas(y)
     if is_pandas(y, "DataFrame") and y.shape[1] == 1:
         y = y.iloc[:, 0]
     if not (is_pandas(y, "Series") or is_pandas(y, "Categorical")):
@@ -44,8 +47,13 @@ def _label_array(y: Any) -> np.ndarray:
     return array[:, 0] if array.shape[1:] == (1,) else array
 
 
-def read_groups(name: str, ids: Any, n_rows: int, kept: np.ndarray | None) -> np.ndarray:
-    """Folds or clusters as 0, 1, ..., for the `kept` ones of the rows that the user gave."""
+def read_groups(
+    name: str, ids: Any, n_rows: int, kept: np.ndarray | None, index: Any = None
+) -> np.ndarray:
+    """Folds or clusters as 0, 1, ..., for the `kept` ones of the rows that the user gave, which
+    have the pandas `index`."""
+    require_same_order(name, ids, index)
+    ids = as_pandas(ids)
     n_given = n_rows if kept is None else len(kept)
     if np.shape(ids) not in ((n_given,), (n_given, 1)):
         raise ValueError(
@@ -60,7 +68,7 @@ def read_groups(name: str, ids: Any, n_rows: int, kept: np.ndarray | None) -> np
 
 def read_soft_labels(y: Any, n_rows: int) -> np.ndarray:
     """One probability a class, (n, K). A single column is the second class's probability."""
-    given = as_numbers("y", y)
+    given = as_numbers("y", as_pandas(y))
     columns = given.shape[1:2] if given.shape[1:2] != (1,) else ()
     Y = per_row("y", given, (n_rows, *columns), lowest=0)
     sums = Y.sum(1) if columns else np.maximum(Y, 1)
@@ -91,26 +99,27 @@ def infer_classes(
     """The labels that carry weight: in a Categorical's own order, or else sorted."""
     values = [value for value, total in totals.items() if value is not None and total > 0]
     remedy = "logistic regression predicts classes, so choose another target or group its values"
+    listed = Remedy("classes", values, by_hand="list them in classes=")
     if not declared:
         fractions = [v for v in values if isinstance(v, float) and not v.is_integer()]
         if fractions:
             fault = f"{name} looks continuous, with values such as {listing(fractions, 3)}"
-            hint = "; or say what they are with classes= or soft_labels=True"
-            raise DataError([Problem("target", None, fault, remedy + hint)])
+            soft = Remedy("soft_labels", True, "if they are probabilities")
+            raise DataError([Fault("target", None, fault, remedy, (soft, listed))])
         if mostly_unique(len(values), n_rows):
             fault = f"{name} looks continuous, with {len(values):,} values in {n_rows:,} rows"
-            raise DataError([Problem("target", None, fault, f"{remedy}; or list them in classes=")])
+            raise DataError([Fault("target", None, fault, remedy, (listed,))])
         values = in_order(values)
     if len(values) < 2:
         fault = f"{name} has only one class, {listing(values)}, among the rows that carry weight"
-        raise DataError([Problem("one class", None, fault, "training needs at least two")])
+        raise DataError([Fault("one class", None, fault, "training needs at least two")])
     return _within_limit(as_classes(values), name)
 
 
 def _within_limit(classes: np.ndarray, name: str) -> np.ndarray:
     if len(classes) > limits.MOST_CLASSES:
         fault = f"{name} has {len(classes):,} classes, and the limit is {limits.MOST_CLASSES:,}"
-        raise DataError([Problem("classes", None, fault, "is it continuous, or an identifier?")])
+        raise DataError([Fault("classes", None, fault, "is it continuous, or an identifier?")])
     return classes
 
 
@@ -129,8 +138,17 @@ def class_indices(
             f"y has the labels {listing(found)}, the first in {first}, "
             f"but the classes are {listing(classes)}"
         )
-        raise DataError([Problem("labels", None, fault, "spell them alike")])
+        raise DataError(
+            [Fault("labels", None, fault, "spell them alike", merging("y", found, classes))]
+        )
     return np.maximum(indices, 0)
+
+
+def merging(series: str, unknown: Any, known: Any) -> tuple[Remedy, ...]:
+    """The remedy for values that differ from known ones only as "yes." does from "yes", if any."""
+    pairs = {str(a): str(b) for a, b in respellings(unknown, known).items()}
+    by_hand = f"use {series}.astype(object).replace({pairs!r})"
+    return (Remedy("case", "merge", "if they mean the same", by_hand),) if pairs else ()
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray | None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlr.data.arrays import as_numbers, is_pandas, is_sparse
+from jaxlr.data.frames import as_pandas, common_index, foreign
 from jaxlr.data.labels import read_labels
 
 
@@ -21,12 +22,14 @@ def split(
     >>> X_train.shape, sorted(y_test.tolist())
     ((8, 10), [0, 1])
     """
-    X, y = (values if hasattr(values, "shape") else _as_array(values) for values in (X, y))
-    if y.shape[0] != X.shape[0]:
-        raise ValueError(f"y has {y.shape[0]} rows, but X has {X.shape[0]}")
-    strata = read_labels(y, X.shape[0]).codes if stratify else np.zeros(X.shape[0], int)
+    common_index(X=X, y=y)
+    X, y = map(_with_rows, (X, y))
+    n, n_labels = (values.shape[0] if is_sparse(values) else len(values) for values in (X, y))
+    if n_labels != n:
+        raise ValueError(f"y has {n_labels} rows, but X has {n}")
+    strata = read_labels(y, n).codes if stratify else np.zeros(n, int)
     train, test = split_rows(strata, test_size, seed)
-    return _rows(X, train), _rows(X, test), _rows(y, train), _rows(y, test)
+    return take_rows(X, train), take_rows(X, test), take_rows(y, train), take_rows(y, test)
 
 
 def split_rows(strata: np.ndarray, test_size: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -56,12 +59,20 @@ def _quotas(sizes: np.ndarray, total: int) -> np.ndarray:
     return quotas
 
 
-def _as_array(values: Any) -> np.ndarray:
+def _with_rows(values: Any) -> Any:
+    """Something whose rows can be taken by position."""
+    if (found := foreign(values)) is not None:
+        return found.to_native()
+    if hasattr(values, "shape"):
+        return values
     array = np.asarray(values)
     return np.array(values, object) if array.dtype.kind == "U" else array
 
 
-def _rows(values: Any, index: np.ndarray) -> Any:
+def take_rows(values: Any, index: np.ndarray) -> Any:
+    """The rows at `index` of any array, frame or series."""
+    if (found := foreign(values)) is not None:
+        return found[index].to_native()
     if hasattr(values, "iloc"):
         return values.iloc[index]
     return values.tocsr()[index] if is_sparse(values) else values[index]
@@ -76,7 +87,9 @@ def standardize(X: Any, *, like: Any = None, ddof: int = 0) -> Any:
     >>> standardize(np.array([[5.0]]), like=np.array([[1.0], [3.0]]))
     array([[3.]])
     """
-    like = X if like is None else like
+    like = as_pandas(X if like is None else like)
+    if (found := foreign(X)) is not None:
+        return _like_foreign(found, standardize(as_pandas(X), like=like, ddof=ddof))
     if is_sparse(X) or is_sparse(like):
         raise TypeError("centring would make sparse X dense; use train(..., standardize=True)")
     if not is_pandas(X, "DataFrame"):
@@ -91,6 +104,19 @@ def standardize(X: Any, *, like: Any = None, ddof: int = 0) -> Any:
     values = X[names].to_numpy(np.float64, na_value=np.nan)
     result[names] = _scaled(values, as_numbers("like", like), ddof)
     return result
+
+
+def _like_foreign(given: Any, scaled: Any) -> Any:
+    """The scaled numbers in the library of the narwhals frame or series that was `given`."""
+    import narwhals.stable.v2 as nw
+
+    def series(name: str, values: Any) -> Any:
+        return nw.new_series(name, values.to_numpy(), backend=given.implementation).fill_nan(None)
+
+    if isinstance(given, nw.Series):
+        return series(given.name, scaled).to_native()
+    numeric = (name for name, dtype in scaled.dtypes.items() if dtype.kind == "f")
+    return given.with_columns(series(name, scaled[name]) for name in numeric).to_native()
 
 
 def _scaled(values: np.ndarray, like: np.ndarray, ddof: int) -> np.ndarray:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlr.model.params import Array
@@ -93,9 +92,9 @@ class Schema:
 
     def with_averages(self, stored_coef: Array) -> Array:
         """Appends each categorical column's mean effect, which stands in for an unseen level."""
-        xp = np if isinstance(stored_coef, np.ndarray) else jnp
+        xp = stored_coef.__array_namespace__()
         averages = [
             (stored_coef[span].T * self.categories[name].shares).sum(-1)[None]
             for name, span in self.spans.items()
         ]
-        return xp.concatenate([stored_coef, *averages]) if averages else stored_coef
+        return xp.concat([stored_coef, *averages]) if averages else stored_coef

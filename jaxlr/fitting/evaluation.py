@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlr.data.arrays import is_pandas, per_row, place
-from jaxlr.data.chunks import Given, require_same_order
+from jaxlr.data.arrays import per_row
+from jaxlr.data.chunks import Given
 from jaxlr.data.encoding import Unseen
 from jaxlr.data.factors import MISSING
+from jaxlr.data.frames import common_index
 from jaxlr.data.labels import class_indices, label_name, read_labels, read_soft_labels
-from jaxlr.errors import DataError, Problem
+from jaxlr.errors import DataError, Fault, Remedy, place
 from jaxlr.fitting.prediction import choose_classes, predict_logits
 from jaxlr.fitting.result import Fit
 
@@ -94,8 +95,8 @@ def evaluate(
 def find_outcomes(fit: Fit, given: Given, unseen: Unseen) -> Outcomes:
     """Pairs each row's logits with its label."""
     z = predict_logits(fit, given.X, offset=given.offset, unseen=unseen)
-    n, index = len(z), given.X.index if is_pandas(given.X, "DataFrame") else None
-    require_same_order(given, index)
+    n, index = len(z), common_index(**given._asdict())
+    index = index if index is not None and len(index) == n else None  # X may be one row's Series.
     weight = np.ones(n, int)
     if given.sample_weight is not None:
         weight = per_row("sample_weight", given.sample_weight, (n,), lowest=0)
@@ -110,7 +111,8 @@ def find_outcomes(fit: Fit, given: Given, unseen: Unseen) -> Outcomes:
             fault = (
                 f"{label_name(given.y)} has no label in {place(int(unlabelled.argmax()), index)}"
             )
-            raise DataError([Problem("no label", None, fault, "leave such rows out")])
+            remedy = Remedy("missing", "drop", by_hand="leave such rows out")
+            raise DataError([Fault("no label", None, fault, "", (remedy,))])
         usable &= ~unlabelled
         rows = np.flatnonzero(weight * usable)
         truth, weight = (

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxlr.data.arrays import is_sparse, per_row, place, surely_finite
+from jaxlr.data.arrays import is_jax, is_sparse, per_row, surely_finite
 from jaxlr.data.encoding import Unseen, layout_of, level_codes
 from jaxlr.data.features import Features, find_gaps, gap_problems, read_features
-from jaxlr.errors import DataError
+from jaxlr.data.frames import common_index
+from jaxlr.errors import DataError, place
 from jaxlr.fitting.result import Fit
-from jaxlr.model.products import Dense
 
 _BLOCK_ROWS = 16_384  # Keeps temporaries in cache, and a float64 copy of narrower input small.
 
@@ -82,6 +81,7 @@ def predict_logits(fit: Fit, X: Any, *, offset: Any = None, unseen: Unseen = "er
         raise ValueError(
             "this model was trained with an offset, so pass offset= for these rows too"
         )
+    common_index(X=X, offset=offset)
     schema = fit.schema
     features = read_features(X, layout_of(schema))
     coef = schema.with_averages(schema.stored(fit.params.coef).astype(np.float64, copy=False))
@@ -102,7 +102,11 @@ def predict_logits(fit: Fit, X: Any, *, offset: Any = None, unseen: Unseen = "er
 
 
 def _product(X: Any, coef: np.ndarray) -> np.ndarray:
-    if isinstance(X, jax.Array):
+    if is_jax(X):
+        import jax
+
+        from jaxlr.model.products import Dense
+
         with jax.enable_x64(True):
             return np.array(Dense(X).times(coef)).T
     if X.dtype == np.float64 or is_sparse(X):

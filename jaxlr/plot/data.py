@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 from jaxlr.data.arrays import as_numbers, is_pandas
 from jaxlr.data.factors import in_order, items
 from jaxlr.data.features import read_features
+from jaxlr.data.frames import as_pandas, common_index
 from jaxlr.data.labels import as_classes, class_indices, read_labels
 from jaxlr.fitting.prediction import predict
 from jaxlr.fitting.result import Fit
@@ -30,6 +31,7 @@ def _indices(y: Any, n_rows: int, classes: list[Any]) -> np.ndarray:
 
 def violins(X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """The distribution of each numeric feature, side by side for each class."""
+    common_index(X=X, y=y)
     features = read_features(X)
     names = [name for name in features.names if name not in features.factors]
     classes = _classes_of(y, features.n_rows)
@@ -66,6 +68,9 @@ def decision_regions(
     The rows of `test=(X_test, y_test)` are drawn too, and ringed.
     """
     sets = [(X, y), *([test] if test else [])]
+    for rows, values in sets:
+        common_index(X=rows, y=values)
+    X, sets = as_pandas(X), [(as_pandas(rows), values) for rows, values in sets]
     if is_pandas(X, "DataFrame"):
         sets = [(rows[X.columns] if is_pandas(rows, "DataFrame") else rows, v) for rows, v in sets]
     parts = [as_numbers("X", rows) for rows, _ in sets]

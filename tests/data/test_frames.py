@@ -1,12 +1,18 @@
 """DataFrames: kinds of column, missing values, and matching at prediction."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logit
 
 import jaxlr
+from jaxlr.data.features import read_features
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -135,7 +141,7 @@ def test_every_unusable_column_is_refused_at_once():
         "day": ("date", days[np.arange(300) % 5].strftime("%d/%m/%Y")),
         "name": ("identifier", [f"person {i}" for i in range(300)]),
         "height": ("stray", [*map(str, np.arange(299) % 40), "unknown"]),
-        "lists": ("type", [[1]] * 300),
+        "lists": ("type", [[1], [1, 2]] * 150),
     }
     with pytest.raises(jaxlr.DataError) as caught:
         jaxlr.train(GAPPY.assign(**{name: column for name, (_, column) in bad.items()}), Y)
@@ -149,3 +155,102 @@ def test_every_unusable_column_is_refused_at_once():
 def test_a_report_shows_control_characters_as_text():
     report = repr(jaxlr.train(FRAME.rename(columns={"age": "\x1b[2Jage"}), Y))
     assert "\x1b" not in report and "[2Jage" in report
+
+
+def as_polars(frame):
+    return pl.from_pandas(frame).with_columns(pl.col("size").cast(pl.Enum(["S", "M", "L", "XL"])))
+
+
+LIBRARIES = {"Polars": as_polars, "Arrow": pa.table, "lazy": lambda frame: as_polars(frame).lazy()}
+
+
+@pytest.mark.parametrize("convert", LIBRARIES.values(), ids=LIBRARIES)
+def test_any_frame_has_its_names_categories_and_nulls(convert):
+    gappy = GAPPY.assign(member=FRAME["member"].mask(FRAME.index == 4))
+    labels, options = np.array(["no", "yes"])[Y], {"l2": 0.01, "missing": "impute"}
+    expected = jaxlr.train(gappy, labels, **options)
+    fit = jaxlr.train(convert(gappy), pl.Series(labels), **options)
+    assert (fit.features, fit.counts) == (expected.features, expected.counts)
+    assert_array_equal(fit.params.coef, expected.params.coef)
+    backwards = convert(gappy.iloc[:, ::-1])
+    assert_array_equal(jaxlr.predict_proba(expected, backwards), jaxlr.predict_proba(fit, gappy))
+    scores = jaxlr.evaluate(fit, backwards, pa.array(labels))
+    assert scores.by_name() == jaxlr.evaluate(fit, gappy, labels).by_name()
+
+
+@pytest.mark.parametrize("convert", [as_polars, pa.table])
+def test_preparation_keeps_the_frames_library(convert):
+    given, ours = convert(GAPPY), jaxlr.data.split(GAPPY, Y)[1]
+    theirs = jaxlr.data.standardize(jaxlr.data.split(given, pl.Series(Y))[1], like=given)
+    assert type(theirs) is type(given)
+    expected = jaxlr.data.standardize(ours, like=GAPPY)
+    for name in ("age", "visits"):
+        assert_allclose(theirs[name].to_numpy(), expected[name])
+
+
+def test_a_dict_or_a_series_is_one_row(fit):
+    for row in (FRAME.iloc[7], FRAME.iloc[7].to_dict()):
+        assert_array_equal(jaxlr.predict_proba(fit, row), jaxlr.predict_proba(fit, FRAME[7:8]))
+
+
+VECTORS = RNG.normal(size=(300, 3))
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame({"e": list(VECTORS), "sex": FRAME["sex"]}),
+        pl.DataFrame({"e": VECTORS, "sex": FRAME["sex"].tolist()}),
+        pa.table({"e": VECTORS.tolist(), "sex": FRAME["sex"].tolist()}),
+    ],
+    ids=["pandas", "Polars", "Arrow"],
+)
+def test_a_column_of_vectors_is_a_block_of_features(frame):
+    spread = pd.DataFrame(VECTORS, columns=["e[0]", "e[1]", "e[2]"]).assign(sex=FRAME["sex"])
+    fit = jaxlr.train(frame, Y)
+    assert_array_equal(fit.params.coef, jaxlr.train(spread, Y).params.coef)
+    row = {"sex": spread["sex"][0], "e": VECTORS[0]}
+    assert_array_equal(jaxlr.predict_proba(fit, row), jaxlr.predict_proba(fit, spread[:1]))
+    with pytest.raises(jaxlr.DataError, match="'e' holds vectors of 3 numbers, but not in row 0"):
+        jaxlr.predict(fit, row | {"e": np.ones(4)})
+
+
+def test_a_frame_of_one_block_is_not_copied():
+    frame = pd.DataFrame(VECTORS).add_prefix("x")
+    assert np.shares_memory(read_features(frame).numeric, frame.to_numpy())
+
+
+def test_every_series_follows_one_rule_about_its_index():
+    X, y, ids = FRAME[["age"]], pd.Series(Y), pd.Series(np.arange(300) % 3)[::-1]
+    fit = jaxlr.train(X, y)
+    for name, call in [
+        ("y", lambda: jaxlr.train(X, y[::-1].to_frame())),
+        ("y", lambda: jaxlr.data.split(X, y[::-1])),
+        ("sample_weight", lambda: jaxlr.train(X.to_numpy(), y, sample_weight=ids)),
+        ("folds", lambda: jaxlr.train(X, y, l2=[1, 2], folds=ids)),
+        ("offset", lambda: jaxlr.predict(fit, X, offset=ids)),
+        ("clusters", lambda: jaxlr.summary(fit, X, y, clusters=ids)),
+    ]:
+        with pytest.raises(ValueError, match=f"and {name} have the same index in different orders"):
+            call()
+
+
+def test_labels_with_a_final_point_get_a_remedy_that_works():
+    y = pd.Series(np.array(["<=50K", ">50K"])[Y])
+    fit = jaxlr.train(FRAME, y)
+    with pytest.raises(jaxlr.DataError) as caught:
+        jaxlr.evaluate(fit, FRAME, y + ".")
+    code = caught.value.problems[0].remedies[0].by_hand.removeprefix("use ")
+    assert eval(code, {"y": y + "."}).tolist() == y.tolist()
+
+
+@pytest.mark.parametrize(("width", "n_classes"), [(30_000_000, 2), (8_000_000, 3)])
+def test_a_limit_is_checked_before_anything_is_allocated(width, n_classes):
+    X, train = scipy.sparse.csr_array((100, width)), jaxlr.train
+    tracemalloc.start()
+    try:
+        with pytest.raises(jaxlr.DataError, match="the limit is 20,000,000"):
+            train(X, np.arange(100) % n_classes)
+        assert tracemalloc.get_traced_memory()[1] < width
+    finally:
+        tracemalloc.stop()

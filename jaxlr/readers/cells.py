@@ -4,10 +4,12 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-import numpy as np
-
 _MARKERS = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "--", "."}
 _TRUTHS = {"true": True, "false": False}
+_INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
+_FAILED_FORMULA = re.compile(
+    r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|FIELD!|ERROR!)|Err:5\d\d|#{5,}"
+)
 _CODE = re.compile(r"0\d|\d+[eE]\d+$|-?\d{16,}$")
 
 # A decimal mark that no cell holds. Under it, a number with a point or a comma stays in doubt.
@@ -52,6 +54,16 @@ def truth(text: str) -> bool | None:
     return _TRUTHS.get(text.lower())
 
 
+def infinity(text: str) -> float | None:
+    """The infinity that `text` spells, if any. Among words, "Inf" is one of them."""
+    return float(text) if _INFINITY.fullmatch(text) else None
+
+
+def is_failed_formula(text: str) -> bool:
+    """Whether a spreadsheet wrote this in place of a value, as it does #DIV/0!."""
+    return bool(_FAILED_FORMULA.fullmatch(text))
+
+
 def is_marker(text: str) -> bool:
     """Whether this is a usual way to write a missing value. Among words it may be a real one."""
     return text.lower() in _MARKERS
@@ -86,9 +98,3 @@ def proves(text: str, decimal: str) -> bool:
 def is_code(text: str) -> bool:
     """Whether this could change if read as a number: 007, 1E3, or more digits than a float has."""
     return bool(_CODE.match(text))
-
-
-def as_whole(numbers: np.ndarray) -> np.ndarray:
-    """Floats as integers, if they all are that."""
-    whole = (abs(numbers) < 2**53).all() and (numbers % 1 == 0).all()
-    return numbers.astype(np.int64) if whole else numbers

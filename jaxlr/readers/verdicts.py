@@ -1,17 +1,17 @@
 """Settles what each column is: numbers, truths or levels, or too doubtful to guess."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from jaxlr.data.files.cells import is_marker, is_number, truth
-from jaxlr.data.files.conversion import Rule
-from jaxlr.data.files.options import Options
-from jaxlr.data.files.profiles import Profile
-from jaxlr.data.screening import mostly_unique
-from jaxlr.errors import Problem, listing
+from jaxlr.errors import Fault, Remedy, listing
+from jaxlr.readers.cells import infinity, is_failed_formula, is_marker, is_number, truth
+from jaxlr.readers.conversion import DECIMAL_MARKS, Rule, failed_formula
+from jaxlr.readers.matching import folded
+from jaxlr.readers.options import Options
+from jaxlr.readers.profiles import Profile
+from jaxlr.readers.screening import mostly_unique
 
 _DIGITS = re.compile(r"\d(?:[\d.,'\s]*\d)?")
 _QUANTITY = re.compile(r"[(~$€£¥ ]*#\s?[^#\s]{0,8}")  # With # for the number: "$#", "# kg", "#%".
@@ -21,14 +21,14 @@ class Verdicts(NamedTuple):
     """A rule for each column that can be read, a problem for each other, and what was assumed."""
 
     rules: dict[str, Rule]
-    problems: list[Problem]
-    notes: list[str]
+    problems: list[Fault]
+    notes: list[Fault]
 
 
 def judge(
     profiles: Mapping[str, Profile], categorical: Collection[str], seen: set[str], options: Options
 ) -> Verdicts:
-    """`seen` holds markers that the parser has already found among numbers.
+    """`seen` holds markers that the first rows show among numbers, in any column.
 
     A marker among words, such as "NA", is a real level unless the file's numbers use it too.
     """
@@ -37,8 +37,10 @@ def judge(
     verdicts = Verdicts({}, [], [])
     for name, profile in profiles.items():
         entries = _entries(profile, options)
-        if name in numeric:
-            verdict: Rule | Problem = Rule("number")
+        if failed := [word for word in entries if word[0] in "#E" and is_failed_formula(word)]:
+            verdict: Rule | Fault = failed_formula(name, profile.where(failed[0]), failed)
+        elif name in numeric:
+            verdict = Rule("integer" if profile.integral else "number")
         elif name in categorical:
             verdict = _levels(name, profile, entries, used, options)
         elif entries and not profile.numbers and all(truth(word) is not None for word in entries):
@@ -46,7 +48,7 @@ def judge(
         else:
             doubt = _doubt_numbers(name, profile, entries, options)
             verdict = doubt or _levels(name, profile, entries, used, options)
-        if isinstance(verdict, Problem):
+        if isinstance(verdict, Fault):
             verdicts.problems.append(verdict)
         else:
             verdicts.rules[name] = verdict
@@ -62,42 +64,43 @@ def _entries(profile: Profile, options: Options) -> dict[str, int]:
 def _is_numeric(profile: Profile, categorical: bool, options: Options) -> bool:
     if categorical and (profile.spelled or _entries(profile, options)):
         return False
-    return all(map(is_marker, profile.words)) if profile.numbers else not profile.words
+    if not profile.numbers:
+        return not profile.words
+    return all(is_marker(word) or infinity(word) for word in profile.words)
 
 
 def _doubt_numbers(
     name: str, profile: Profile, entries: dict[str, int], options: Options
-) -> Problem | None:
+) -> Fault | None:
     """Keeps a column of numbers from turning into categories."""
     if not entries:
         return None
     first, cells = next(iter(entries)), sum(entries.values())
-    otherwise = f"categorical={[name]!r} if its values are categories"
-    or_drop = f"pass drop={[name]!r}, or {otherwise}"
+    drop, otherwise = (
+        Remedy("drop", [name]),
+        Remedy("categorical", [name], "if they are categories"),
+    )
     if all(map(is_number, entries)) and options.decimal is None:
         fault = f"column {name!r} holds {profile.where(first)}, where the decimal mark is unclear"
-        remedy = f"pass decimal=',' or decimal='.' to name it, or {otherwise}"
-        return Problem("decimal", name, fault, remedy)
+        return Fault("decimal", name, fault, "", (*DECIMAL_MARKS, otherwise))
     if profile.numbers >= cells * (1 if len(entries) <= 3 else 4):
         fault = f"column {name!r} holds numbers, but also {profile.where(first)}"
         if len(entries) > 3:
             fault += f" and {len(entries) - 1:,} other texts"
-            return Problem("text", name, fault, f"correct them, or {or_drop}")
-        remedy = (
-            f"correct it, or pass missing_values={list(entries)!r} if that means missing, "
-            f"skip_lines=[{profile.lines[first]}] if the row is not data, or {otherwise}"
-        )
-        return Problem("word", name, fault, remedy)
+            return Fault("text", name, fault, "correct them", (drop, otherwise))
+        missing = Remedy("missing_values", list(entries), "if that means missing")
+        skip = Remedy("skip_lines", [profile.lines[first]], "if the row is not data")
+        return Fault("word", name, fault, "correct it", (missing, skip, otherwise))
     shape, count = Counter(_DIGITS.sub("#", w.lstrip("+-−")) for w in entries).most_common(1)[0]
     if count >= max(3, 0.8 * len(entries)) and _QUANTITY.fullmatch(shape):
         fault = f"column {name!r} holds numbers with a unit or sign, as {profile.where(first)}"
-        return Problem("units", name, fault, f"keep the bare numbers, or {or_drop}")
+        return Fault("units", name, fault, "keep the bare numbers", (drop, otherwise))
     return None
 
 
 def _levels(
     name: str, profile: Profile, entries: dict[str, int], used: set[str], options: Options
-) -> Rule | Problem:
+) -> Rule | Fault:
     markers = (profile.words.keys() - entries.keys()) & used
     if mostly_unique(len(entries), sum(entries.values())):
         return Rule("level", dict.fromkeys(markers))
@@ -105,8 +108,8 @@ def _levels(
         common = profile.words[marker] > 0.1 * (profile.words.total() + profile.numbers) + 2
         if entries and (common or all(len(w) == len(marker) and w.isupper() for w in entries)):
             fault = f"column {name!r} holds {profile.where(marker)}, which may be a real level"
-            remedy = f"pass keep_levels={[marker]!r} if it is, or else missing_values={[marker]!r}"
-            return Problem("marker", name, fault, remedy)
+            keep = Remedy("keep_levels", [marker], "if it is")
+            return Fault("marker", name, fault, "", (keep, Remedy("missing_values", [marker])))
     respelled = {} if options.case == "keep" else _respellings(entries)
     if respelled and options.case == "error":
         rare, usual = next(iter(respelled.items()))
@@ -114,8 +117,8 @@ def _levels(
             f"column {name!r} holds {usual!r} and also {profile.where(rare)}, "
             "which differ only in case or spelling"
         )
-        remedy = "pass case='merge' if they mean the same, or else case='keep'"
-        return Problem("case", name, fault, remedy)
+        remedies = Remedy("case", "merge", "if they mean the same"), Remedy("case", "keep")
+        return Fault("case", name, fault, "", remedies)
     return Rule("level", {**respelled, **dict.fromkeys(markers)})
 
 
@@ -123,20 +126,21 @@ def _respellings(entries: dict[str, int]) -> dict[str, str]:
     """From each rarer spelling of a level to the commonest."""
     groups = defaultdict(list)
     for word in entries:
-        groups[unicodedata.normalize("NFKC", word).casefold().rstrip(".")].append(word)
+        groups[folded(word)].append(word)
     usual = {w: max(group, key=entries.__getitem__) for group in groups.values() for w in group}
     return {word: spelling for word, spelling in usual.items() if word != spelling}
 
 
-def _marker_notes(name: str, profile: Profile, rule: Rule, options: Options) -> list[str]:
+def _marker_notes(name: str, profile: Profile, rule: Rule, options: Options) -> list[Fault]:
     markers = [w for w in profile.words if is_marker(w) and w not in options.keep_levels]
-    kept = [word for word in markers if rule.kind == "level" and word not in rule.respelled]
+    is_level = rule.kind == "level"
+    kept = [word for word in markers if is_level and word not in rule.respelled]
     lost = [word for word in markers if word not in kept]
-    as_level = f"is a level; pass missing_values={kept!r} if it means missing"
-    column = f" and categorical={[name]!r}" * (rule.kind != "level")
-    as_missing = f"means missing; pass keep_levels={lost!r}{column} if it is a real level"
+    as_missing = Remedy("missing_values", kept, "if it means missing")
+    as_level = Remedy("keep_levels", lost, "if it is a real level")
+    meanings = (kept, "is a level", (as_missing,)), (lost, "means missing", (as_level,) * is_level)
     return [
-        f"in column {name!r}, {listing(words)} {meaning}"
-        for words, meaning in ((kept, as_level), (lost, as_missing))
+        Fault("marker", name, f"in column {name!r}, {listing(words)} {meaning}", "", remedies)
+        for words, meaning, remedies in meanings
         if words
     ]

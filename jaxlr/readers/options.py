@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from jaxlr.errors import DataError, Problem
-
 
 class Options(NamedTuple):
     """The keywords of `read_table`, which documents them."""
@@ -25,6 +23,15 @@ class Options(NamedTuple):
     sheet: str | None = None
 
 
+class Habits(NamedTuple):
+    """How a file was written. Training's habits settle what a short file leaves open."""
+
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    names: Sequence[str] = ()  # The columns that a model needs, which show the header.
+
+
 _LISTS = ("columns", "drop", "categorical", "verbatim", "missing_values", "keep_levels", "names")
 
 
@@ -41,11 +48,8 @@ def checked_options(**given: Any) -> Options:
         raise ValueError(f"decimal is {options.decimal!r}, but must be '.' or ','")
     if options.separator is not None and len(options.separator) != 1:
         raise ValueError(f"separator is {options.separator!r}, but must be one character")
+    if options.separator in ("\n", "\r", '"', "\0"):
+        raise ValueError(f"separator is {options.separator!r}, which cannot separate cells")
     if (options.header or 0) < 0:
         raise ValueError(f"header is {options.header}, but must be a line number, or 0 for none")
     return options
-
-
-def refusal(kind: str, fault: str, remedy: str) -> DataError:
-    """An error about the file as a whole, after which nothing more can be checked."""
-    return DataError([Problem(kind, None, fault, remedy)])

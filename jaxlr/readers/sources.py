@@ -1,5 +1,6 @@
 """Files and streams as bytes and text that can be read more than once."""
 
+import codecs
 import io
 import lzma
 import os
@@ -12,17 +13,19 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+import chardet
 from xopen import xopen
 
-from jaxlr.data.files.options import refusal
-from jaxlr.errors import listing
+from jaxlr.errors import DataError, Remedy, listing, refusal
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-_BLOCK_BYTES = 1 << 17
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CODE_PAGES = (*(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))), "gb18030", "big5")
+_BLOCK_BYTES, _MOST_BLOCKS = 1 << 14, 64
+_NAME_ENCODING = Remedy("encoding", "cp1250", "or whichever it has")
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,26 @@ class Source:
     name: str
     path: Path
     content: bytes | None = None
-    encoding: str | None = None  # Known where the bytes were made from text.
+    encoding: str = ""  # Until it is known.
+    copy: "_Copy | None" = None  # Keeps a temporary `path` alive.
 
     @property
     def suffix(self) -> str:
         """The extension, in lower case."""
         return Path(self.name).suffix.lower()
+
+    def notes(self) -> list[str]:
+        """What a report says of the encoding."""
+        is_utf8 = codecs.lookup(self.encoding).name in ("ascii", "utf-8", "utf-8-sig")
+        return [] if is_utf8 else [f"{self.name} was read as {self.encoding} text"]
+
+
+class _Copy:
+    """A temporary file, which lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self.descriptor, self.path = tempfile.mkstemp(prefix="jaxlr-")
+        weakref.finalize(self, os.remove, self.path)
 
 
 def locate(file: Any) -> Source:
@@ -55,17 +72,13 @@ def locate(file: Any) -> Source:
 
 
 def _copied(stream: IO[Any], name: str) -> Source:
-    descriptor, path = tempfile.mkstemp(prefix="jaxlr-")
-    source = Source(
-        name, Path(path), None, "utf-8-sig" if isinstance(stream, io.TextIOBase) else None
-    )
-    weakref.finalize(source, os.remove, path)
-    with open(descriptor, "wb") as copy:
-        if source.encoding:
-            copy.writelines(line.encode() for line in stream)
+    copy, encoding = _Copy(), "utf-8-sig" if isinstance(stream, io.TextIOBase) else ""
+    with open(copy.descriptor, "wb") as file:
+        if encoding:
+            file.writelines(line.encode() for line in stream)
         else:
-            shutil.copyfileobj(stream, copy)
-    return source
+            shutil.copyfileobj(stream, file)
+    return Source(name, Path(copy.path), None, encoding, copy)
 
 
 @contextmanager
@@ -100,31 +113,38 @@ def in_memory(source: Source) -> Source:
         return replace(source, content=stream.read())
 
 
-def find_encoding(source: Source) -> str:
-    """Judged where the text first strays from ASCII, which may be far down a table."""
+def find_encoding(source: Source, usual: str | None = None) -> str:
+    """Unicode or a Windows code page: the `usual` one, if there is such. Memory is bounded by
+    passing over stretches of whole lines in plain ASCII, which tell nothing."""
     with open_bytes(source) as stream:
-        blocks = iter(partial(stream.read, _BLOCK_BYTES), b"")
-        telling = next((block for block in blocks if not block.isascii() or 0 in block), None)
-    if telling is None:
-        return "utf-8"
-    import chardet
-
-    found = chardet.detect(telling, include_encodings=_ENCODINGS)["encoding"]
-    if found is None:
-        remedy = "save it as .csv, .xlsx or .parquet, or name its encoding, as in encoding='utf-8'"
-        raise refusal("encoding", f"{source.name} does not look like text", remedy)
-    return found
+        blocks = iter(lambda: stream.read(_BLOCK_BYTES) + stream.readline(), b"")
+        telling = (block for at, block in enumerate(blocks) if at == 0 or not block.isascii())
+        data = b"".join(islice(telling, _MOST_BLOCKS))
+    pages = _CODE_PAGES if usual in (None, *_UNICODE) else (usual,)
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=(*_UNICODE, *pages))
+    return codecs.lookup(found["encoding"] or "utf-8").name
 
 
 @contextmanager
-def open_text(source: Source, encoding: str) -> Iterator[IO[str]]:
+def parsing(source: Source, kind: str) -> Iterator[None]:
+    """Reports the failure of another library's reader, which may be an error of any type."""
+    try:
+        yield
+    except (DataError, ImportError):
+        raise
+    except Exception as error:
+        fault = f"{source.name} cannot be read as {kind} ({error})"
+        raise refusal("damaged", fault, "correct it, or save it again") from error
+
+
+@contextmanager
+def open_text(source: Source) -> Iterator[IO[str]]:
     """The text, with every kind of line end as a newline."""
     try:
-        with open_bytes(source) as stream, io.TextIOWrapper(stream, encoding) as text:
+        with open_bytes(source) as stream, io.TextIOWrapper(stream, source.encoding) as text:
             yield text
     except (UnicodeError, LookupError) as error:
         if isinstance(error, KeyError | IndexError):
             raise
-        fault = f"{source.name} is not {encoding} text ({error})"
-        remedy = "save it as UTF-8, or name its encoding, as in encoding='cp1250'"
-        raise refusal("encoding", fault, remedy) from error
+        fault = f"{source.name} is not {source.encoding} text ({error})"
+        raise refusal("encoding", fault, "save it as UTF-8", _NAME_ENCODING) from error

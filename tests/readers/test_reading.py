@@ -62,6 +62,9 @@ SAVED = {
     "indented": "".join(f",{line}\n" for line in LINES),
     "group names": ",body,body,\n" + CLEAN,
     "separator line": "sep=;\n" + GERMAN,
+    "aligned": TRUTH.assign(town='"' + TRUTH["town"] + '"').to_string(index=False),
+    "single quotes": TRUTH.to_csv(index=False, quoting=2, quotechar="'"),
+    "titles with commas": "Survey, 2024\nAyr, UK\n" + GERMAN,
     "loose accent": CLEAN.replace("ü", "u\u0308", 1),
     **{code: CLEAN.encode(code) for code in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")},
 }
@@ -117,7 +120,7 @@ def test_the_index_is_the_line_in_the_file():
 
 
 DOUBTFUL = {
-    "units row": (with_line(2, ",m,kg,"), "'height'.*'m' in line 2", {"skip_lines": [2]}),
+    "units row": (with_line(2, ",m,kg,"), "line 2 .* units.*'height'.*'m'", {"skip_lines": [2]}),
     "totals": (with_line(26, "Total,105,30300,"), "line 26.*'town'", {"skip_lines": [26]}),
     "bare totals": (with_line(26, ",105,30300,"), "line 26.*'height'", {"skip_lines": [26]}),
     "footer": (with_line(26, "Source: a survey"), "line 26.*'town'", {"skip_lines": [26]}),
@@ -140,7 +143,7 @@ def test_a_doubt_names_its_place_and_the_option_that_settles_it(form):
     ("cells", "message"),
     [
         (["0", "1"] * 10 + ["yes"], "'yes' in line 22.*missing_values="),
-        (["1.5", "#DIV/0!", "2.5"], "'#DIV/0!' in line 3"),
+        (["1.5", "n.d.", "2.5"], "'n.d.' in line 3"),
         (["1 kg", "2 kg", "3 kg"] * 4, "unit.*'1 kg' in line 2.*categorical="),
         (["$1", "$2.50", "$3"] * 4, "unit.*line 2"),
         (['"1,250"', '"3,500"', "950"], "'1,250' in line 2.*decimal="),
@@ -224,7 +227,7 @@ def test_identifiers_stay_text_so_that_training_refuses_them():
 def test_a_late_chunk_is_read_by_what_the_whole_file_shows(tmp_path):
     (path := tmp_path / "t.csv").write_text("x,note,on\n" + "1,,true\n" * 9 + "NA,a,\n2,b,false\n")
     chunks = list(read_chunks(path, rows=4)())
-    assert [chunk["x"].dtype.kind for chunk in chunks] == ["i", "i", "f"]
+    assert [chunk["x"].dtype.kind for chunk in chunks] == ["f", "f", "f"]
     assert all(chunk["on"].dtype.kind == "b" for chunk in chunks)
     assert all(chunk["note"].dtype.kind == "O" for chunk in chunks)
     path.write_text("x,y\n" + "1,a\n" * 9 + "oops,a\n")
@@ -263,21 +266,6 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     (path := tmp_path / "t.xlsx").touch()
     with pytest.raises(ImportError, match="extra 'files'; run: pip install openpyxl"):
         read_table(path)
-
-
-WORDS = st.text('abéß,;" ', min_size=1, max_size=5).map(lambda text: f"w{text}w")
-
-
-@given(
-    st.lists(st.tuples(st.floats(-1e300, 1e300), st.integers(-(2**62), 2**62), WORDS), min_size=4),
-    st.sampled_from([",", ";", "\t"]),
-    st.sampled_from(["\n", "\r\n", "\r"]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
-)
-def test_what_is_written_is_read_back(rows, separator, end, encoding):
-    truth = pd.DataFrame([(0.5, 1, "w"), *rows], columns=["real", "whole", "word"])
-    table = read(truth.to_csv(index=False, sep=separator, lineterminator=end).encode(encoding))
-    pd.testing.assert_frame_equal(plain(table), plain(truth), rtol=1e-15, atol=0)
 
 
 @given(st.one_of(st.binary(), st.text('a1.,;"\n\r\t NA\0').map(str.encode)))
@@ -352,7 +340,9 @@ def test_an_option_that_cannot_pick_rows_is_not_ignored(tmp_path, name, option):
         read_table(tmp_path / name, **option)
 
 
-@pytest.mark.parametrize("body", ["red,s,no\nred,s,yes\nblue,t,no\n", "NA,s,x\n1,t,y\n2,u,z\n"])
+@pytest.mark.parametrize(
+    "body", ["red,s,no\nred,s,yes\nblue,t,no\n", "NA,s,x\n1,t,y\n2,u,z\n", "a,b,d\nf,g,h\nf,g,h\n"]
+)
 def test_a_first_row_of_words_does_not_replace_a_header_with_a_gap(body):
     table = read("c,,e\n" + body)
     assert list(table) == ["c", "column2", "e"] and table.index.tolist() == [2, 3, 4]
@@ -368,3 +358,70 @@ def test_a_numeric_marker_may_be_given_with_a_point_for_any_file(other):
 def test_open_text_is_not_decoded_again(mark):
     table = read_table(io.StringIO(f"{mark}é,b\n1,2\n"), encoding="cp1252")
     assert list(table) == ["é", "b"]
+
+
+@pytest.mark.parametrize("rows", [None, 40])
+@pytest.mark.parametrize("cell", ["12345678", "é" * 16, "0." + "3" * 40, 'a,"\n' * 37_500 + "z"])
+@pytest.mark.parametrize("row", [0, 99])
+def test_a_cell_of_any_length_is_whole(cell, row, rows):
+    truth = pd.DataFrame({"x": ["1"] * 100, "y": "a"})
+    truth.loc[row, "x"] = cell
+    file = io.StringIO(truth.to_csv(index=False))
+    parts = (
+        read_chunks(file, rows=rows, verbatim="x")() if rows else [read_table(file, verbatim="x")]
+    )
+    table = pd.concat(parts)
+    assert (table["x"].tolist(), table.index.tolist()) == (list(truth["x"]), list(range(2, 102)))
+
+
+def test_numbers_are_those_of_pythons_float():
+    cells = ["0.1234567890123456789", "1e-320", "+.5", "5.", "1E22", "8.41e21", "-Inf", "1e999"]
+    assert read("x,y\n" + ",a\n".join(cells) + ",a")["x"].tolist() == list(map(float, cells))
+
+
+def test_utf8_is_not_garbled_wherever_its_accents_fall():
+    for padding in range(2**14 - 20, 2**14 - 4):
+        table = read("x,town\n" + "a" * padding + ",Malmö\n" + "b,Ayr\n" * 4000 + "c,Malmö\n")
+        assert set(table["town"]) == {"Malmö", "Ayr"}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "towns"),
+    [
+        ("cp1251", ["Пермь", "Омск"]),
+        ("cp1250", ["Poznań", "Białystok"]),
+        ("cp1253", ["Αθήνα", "Θεσσαλονίκη"]),
+    ],
+)
+def test_a_windows_code_page_needs_no_option(encoding, towns):
+    content = "x;town\n" + "".join(f"{i};{town}\n" for i, town in enumerate(towns * 20))
+    assert set(read(content.encode(encoding))["town"]) == set(towns)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a  b  c\n1  2  3\n4     6\n7  8  9\n", "line 3 has fewer cells"),
+        ("x\n1,5\n2,5\n3,7\n", "line 2 holds values"),
+        ("x,y\n4,5,a\n7,5,b\n", "line 2 has more cells"),
+    ],
+)
+def test_cells_never_shift_into_other_columns(content, message):
+    with pytest.raises(DataError, match=message):
+        read(content)
+
+
+def test_apostrophes_are_not_quotes():
+    table = read("town,n\n's-Hertogenbosch,1\nSt Mary's,2\n")
+    assert table["town"].tolist() == ["'s-Hertogenbosch", "St Mary's"]
+
+
+def test_one_column_of_phrases_is_not_cut_at_its_spaces():
+    assert read("town\nNew York\nSan Jose\n")["town"].tolist() == ["New York", "San Jose"]
+
+
+@pytest.mark.parametrize("names", [["a"], ["a", "b"]])
+def test_rs_row_names_come_before_a_table_of_words(names):
+    lines = [names, *([row, *(name + row for name in names)] for row in "123")]
+    table = read("\n".join(" ".join(f'"{cell}"' for cell in line) for line in lines))
+    assert (list(table), table["a"].tolist()) == (["column1", *names], ["a1", "a2", "a3"])

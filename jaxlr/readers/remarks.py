@@ -1,0 +1,102 @@
+"""Rows that remark on a table and are no part of it: units, totals and footers."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from jaxlr.errors import Fault, Remedy, listing, place, refusal
+from jaxlr.readers.columns import Column
+from jaxlr.readers.profiles import Profile
+
+Columns = Mapping[str, Column]
+
+_TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|average|mean", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[].*[)\]]|.*[/%°$€£].*|\D{1,4}|years|days|hours")
+_SUMMED_COLUMNS = 12  # Enough to recognise a row of totals, however wide the table.
+
+
+def _skipping(index: pd.Index, row: int) -> Remedy:
+    return Remedy("skip_lines", [int(index[row])])
+
+
+def _word(column: Column, row: int) -> str | None:
+    """None for a number."""
+    return column.words.get(column.codes[row])
+
+
+def units_row(
+    index: pd.Index, columns: Columns, profiles: Mapping[str, Profile], faults: list[Fault]
+) -> list[Fault]:
+    """The faults, with one in place of those that a first row of units causes, if there is one."""
+    worded = [fault.column or "" for fault in faults if fault.kind == "word"]
+    units = {name: word for name in worded if (word := _word(columns[name], 0))}
+    if not units or any(profiles[name].words[word] > 1 for name, word in units.items()):
+        return []
+    if any(_word(column, 0) is None for column in columns.values()):
+        return []
+    if len(set(units.values())) == 1 and not any(map(_UNIT.fullmatch, units.values())):
+        return []
+    text = (
+        f"{place(0, index)} looks like a row of units: under {listing(units, 4)} it has "
+        + listing(units.values(), 4)
+    )
+    missing = Remedy("missing_values", sorted(set(units.values())), "if those mean missing")
+    remedies = _skipping(index, 0), missing
+    others = [fault for fault in faults if fault.column not in units]
+    return [Fault("units row", None, text, "delete it", remedies), *others]
+
+
+def footer(index: pd.Index, columns: Columns, profiles: Mapping[str, Profile]) -> list[Fault]:
+    """A remark below the table would otherwise be a level, with every other value missing."""
+    if len(columns) < 3 or (name := next(iter(columns))) not in profiles:
+        return []
+    remark, *others = (_word(column, -1) for column in columns.values())
+    if not remark or profiles[name].words[remark] != 1 or any(word != "" for word in others):
+        return []
+    text = f"{place(-1, index)} holds only {remark!r}, in column {name!r}"
+    return [Fault("footer", None, text, "delete it", (_skipping(index, -1),))]
+
+
+def add_sums(sums: Counter[str], columns: Columns) -> None:
+    """Adds a chunk's numbers to the sums of the first columns."""
+    for name, column in islice(columns.items(), _SUMMED_COLUMNS):
+        if len(column.words) < len(column.cells):
+            with np.errstate(all="ignore"):
+                sums[name] += np.nansum(column.values) if column.words else column.values.sum()
+
+
+def refuse_totals(
+    index: pd.Index, columns: Columns, sums: Counter[str], exempt: Collection[str]
+) -> None:
+    """Looks at the last row. In the `exempt` columns, "Average" may well be a level."""
+    labelled = {name: column for name, column in columns.items() if name not in exempt}
+    if sign := _total_label(labelled) or _summing(labelled, sums):
+        text = f"{place(-1, index)} looks like a row of totals: {sign}"
+        raise refusal("totals", text, "delete it", _skipping(index, -1))
+
+
+def _total_label(columns: Columns) -> str | None:
+    for name, column in columns.items():
+        label, codes = _word(column, -1) or "", column.codes
+        if _TOTAL.fullmatch(label.rstrip(":")) and (codes == codes[-1]).sum() == 1 < len(codes):
+            return f"it has {label!r} in column {name!r}"
+    return None
+
+
+def _summing(columns: Columns, sums: Counter[str]) -> str | None:
+    """Whether most numbers in the last row are their columns' sums, beyond coincidence."""
+    ends = {name: float(columns[name].values[-1]) for name in sums if name in columns}
+    ends = {name: end for name, end in ends.items() if abs(end) > 0}
+    summed = [
+        name
+        for name, end in ends.items()
+        if math.isclose(2 * end, sums[name], rel_tol=1e-4)
+        and not ((others := abs(columns[name].values[:-1])) >= abs(end)).any()
+        and (others > 0).sum() >= 8
+    ]
+    return f"it sums column {summed[0]!r}" if len(summed) > len(ends) / 2 else None
