@@ -14,6 +14,7 @@ LAYERS = [
     {"storage"},
     {"solver"},
     {"optimizers"},
+    {"readers"},
     {"data"},
     {"fitting", "check"},
     {"statistics"},
@@ -39,7 +40,7 @@ def test_imports_point_down(path):
     for package, *rest in imports(path):
         if package == "jaxlr":  # Anything but a layer is a public name, which only the top may use.
             assert HEIGHT.get(rest[0] if rest else "", HEIGHT["plot"]) <= own, rest
-        assert package != "pandas" or own >= HEIGHT["data"]
+        assert package != "pandas" or own >= HEIGHT["readers"]
 
 
 def test_row_maths_and_products_do_not_know_each_other():

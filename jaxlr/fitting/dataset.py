@@ -13,8 +13,9 @@ from jaxlr.data.census import Census, require_usable, settle_schema, take_census
 from jaxlr.data.chunks import Chunk, Given, read_chunk
 from jaxlr.data.encoding import Encoder, layout_of
 from jaxlr.data.factors import items, match
+from jaxlr.data.frames import as_pandas
 from jaxlr.data.labels import class_factors, given_classes, infer_classes
-from jaxlr.errors import DataError, Problem
+from jaxlr.errors import DataError, Fault
 from jaxlr.fitting import sources
 from jaxlr.fitting.options import Options
 from jaxlr.model.objective import Batch
@@ -74,9 +75,9 @@ def _from_memory(given: Given, options: Options, encoder: Encoder | None) -> Dat
         chunks.append(read_chunk(given, options.missing, options.soft_labels, layout))
         return take_census(chunks[0])
 
-    census = _everywhere(count)
-    if options.soft_labels and options.classes is None and is_pandas(given.y, "DataFrame"):
-        options = options._replace(classes=given.y.columns if given.y.shape[1] > 1 else None)
+    census, y = _everywhere(count), as_pandas(given.y)
+    if options.soft_labels and options.classes is None and is_pandas(y, "DataFrame"):
+        options = options._replace(classes=y.columns if y.shape[1] > 1 else None)
     return from_chunk(chunks[0], census, options, encoder)
 
 
@@ -175,9 +176,7 @@ def _settle(census: Census, options: Options, chunk: Chunk | None = None) -> Enc
     size = (schema.n_terms + 1) * (1 if len(classes) == 2 else len(classes))
     if size > limits.MOST_COEFFICIENTS:
         fault = f"{schema.n_terms:,} terms and {len(classes):,} classes make {size:,} coefficients"
-        raise DataError(
-            [Problem("size", None, fault, f"the limit is {limits.MOST_COEFFICIENTS:,}")]
-        )
+        raise DataError([Fault("size", None, fault, f"the limit is {limits.MOST_COEFFICIENTS:,}")])
     totals = _class_totals(census, classes, options.soft_labels)
     return Encoder(schema, classes, class_factors(options.class_weight, classes, totals))
 
@@ -199,9 +198,7 @@ def _medians(options: Options, chunk: Chunk | None) -> np.ndarray | None:
     names = [name for name in features.names if name not in features.factors]
     if np.isnan(medians).any():
         raise DataError(
-            Problem(
-                "empty", names[j], f"column {names[j]!r} has no values to impute from", "drop it"
-            )
+            Fault("empty", names[j], f"column {names[j]!r} has no values to impute from", "drop it")
             for j in np.flatnonzero(np.isnan(medians))
         )
     return medians

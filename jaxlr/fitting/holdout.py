@@ -36,8 +36,8 @@ def fold_ids(dataset: Dataset, options: Options) -> tuple[np.ndarray, int]:
         return ids, int(folds)
     if jax.process_count() > 1:
         raise ValueError("across processes, folds must be a count")
-    kept = dataset.chunk.kept if dataset.chunk else None
-    ids = read_groups("folds", folds, len(y), kept)
+    kept, index = (dataset.chunk.kept, dataset.chunk.index) if dataset.chunk else (None, None)
+    ids = read_groups("folds", folds, len(y), kept, index)
     return ids, int(ids.max()) + 1
 
 

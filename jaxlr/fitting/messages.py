@@ -9,6 +9,7 @@ from jaxlr.errors import (
     ConvergenceWarning,
     DependenceWarning,
     GradientWarning,
+    Remedy,
     SeparationWarning,
     listing,
 )
@@ -24,7 +25,8 @@ def warnings_for(
 ) -> Iterator[Warning]:
     """What the user must be told about a run."""
     if outcome.status == "separated":
-        yield SeparationWarning(_separation(diagnosis, encoder))
+        firth = [Remedy("firth", True)] * (len(encoder.classes) == 2)
+        yield SeparationWarning(_separation(diagnosis, encoder), "set l2 above 0", *firth)
     elif message := _shortfall(outcome, options):
         yield ConvergenceWarning(message)
     if diagnosis.dependent is not None:
@@ -66,16 +68,15 @@ def _separation(diagnosis: Diagnosis, encoder: Encoder) -> str:
     else:
         subject = "class {} is" if len(diagnosis.classes) == 1 else "classes {} are"
         what = f"the {subject.format(classes)} separated from the others"
-    firth = ", or firth=True" if len(encoder.classes) == 2 else ""
     return (
         f"no finite optimum exists: {what} by {terms}, so those coefficients would grow without "
-        f"limit; set l2 above 0{firth}"
+        "limit"
     )
 
 
 def _shortfall(outcome: Outcome, options: Options) -> str | None:
     epochs, own_solver = len(outcome.history.loss), options.optimizer is None
-    scaling = "" if options.standardize else " set standardize=True,"
+    scaling = "" if options.standardize else " standardize the columns,"
     rate = f"learning rate,{scaling} or use the default solver"
     if outcome.status == "diverged":
         start, ending = outcome.history.loss[0], f"to {outcome.loss:.6g}"
@@ -86,5 +87,7 @@ def _shortfall(outcome: Outcome, options: Options) -> str | None:
         return f"training stalled after {epochs:,} epochs: no step lowers the loss; {remedy}"
     if outcome.status == "max_steps" and options.tol != 0:
         remedy = "raise epochs or l2" if own_solver else f"raise epochs, tune the {rate}"
-        return f"training did not converge in {epochs:,} epochs; {remedy} (tol=0 silences this)"
+        return (
+            f"training did not converge in {epochs:,} epochs; {remedy} (a tol of 0 silences this)"
+        )
     return None

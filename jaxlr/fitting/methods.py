@@ -54,7 +54,7 @@ def by_solver(
     if options.firth:
         if problem.shape != problem.shape[-1:] or problem.shape[0] > limits.MOST_HESSIAN_ROWS:
             raise ValueError(
-                f"firth=True needs two classes and under {limits.MOST_HESSIAN_ROWS:,} terms"
+                f"firth needs two classes and under {limits.MOST_HESSIAN_ROWS:,} terms"
             )
         problem, columns = with_firth(problem, formulation.units.scaling.scale)
     start = init and problem.centred(

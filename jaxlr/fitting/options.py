@@ -111,10 +111,10 @@ def _require_compatible(options: Options) -> None:
         "batch_size needs an optimizer, such as jaxlr.sgd(0.1): the default solver uses all rows": (
             options.batch_size is not None and options.optimizer is None
         ),
-        "firth=True is a penalty of its own, so it cannot be combined with l2 or l1": (
+        "firth is a penalty of its own, so it cannot be combined with l2 or l1": (
             options.firth and (bool(options.searched) or has_l1 or options.l2 > 0)
         ),
-        "firth=True needs the default solver and its own gradient, as it depends on the Hessian": (
+        "firth needs the default solver and its own gradient, as it depends on the Hessian": (
             options.firth
             and (options.optimizer is not None or options.gradient not in (None, "manual"))
         ),

@@ -26,7 +26,7 @@ def located(part: str | None) -> Iterator[None]:
         yield
     except DataError as error:
         prefix = f"{part}: " if part else ""
-        raise DataError(p._replace(fault=prefix + p.fault) for p in error.problems) from None
+        raise DataError(p._replace(text=prefix + p.text) for p in error.problems) from None
     except ValueError as error:
         raise ValueError(f"{part}: {error}" if part else str(error)) from error
 

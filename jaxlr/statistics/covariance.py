@@ -45,7 +45,7 @@ def cluster_spread(
         raise ValueError(
             "clusters need the table in one process's memory, to sum scores by cluster"
         )
-    codes = read_groups("clusters", clusters, table.n_rows, chunk.kept)
+    codes = read_groups("clusters", clusters, table.n_rows, chunk.kept, chunk.index)
     weight = np.ones(len(codes)) if table.batch.weight is None else table.batch.weight
     if (count := len(np.unique(codes[weight > 0]))) < 2:
         raise ValueError("clusters must hold at least two different ids among the rows with weight")

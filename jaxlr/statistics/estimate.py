@@ -32,11 +32,11 @@ def require_valid(fit: Fit, sandwich: bool) -> None:
     elif settings.class_weight is not None:
         reason = "is class-weighted, so not of a sample; refit without class_weight"
     elif fit.counts.imputed:
-        reason = 'imputed values, which would count as observed; refit with missing="drop"'
+        reason = "imputed values, which would count as observed; refit with such rows dropped"
     elif fit.status not in ("converged", "separated"):
         reason = f"has not converged (it ended as {fit.status!r}); refit with the default solver"
     elif settings.firth and sandwich:
-        reason = "is Firth's, for which sandwich errors do not hold; use cov='classical'"
+        reason = "is Firth's, for which sandwich errors do not hold; use the classical ones"
     elif pack(fit.params).size > most:
         reason = f"has over {most:,} coefficients, the limit for inverting a Hessian; use fewer"
     else:
