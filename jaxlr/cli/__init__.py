@@ -1,4 +1,4 @@
-"""The command line. A command's module, and JAX with it, loads only when that command runs."""
+"""The command line. A command's module loads only when that command runs."""
 
 import gc
 import io
@@ -6,11 +6,11 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib import import_module
 
 from jaxlr.cli.arguments import parser
 from jaxlr.cli.messages import error_lines, tell
+from jaxlr.fitting.atomic import unwinding
 
 _FAILED, _INTERRUPTED = 1, 130
 
@@ -21,9 +21,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     module = f"jaxlr.cli.{args.command}"
     try:
         if argv is None:
-            _prepare_process()
+            if isinstance(sys.stdout, io.TextIOWrapper):  # So that any name can be printed.
+                sys.stdout.reconfigure(errors="backslashreplace")
             _import_for_good(module)
-        with warnings.catch_warnings():
+        with unwinding(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: tell(f"warning: {message}")
             status = import_module(module).run(args)
         sys.stdout.flush()
@@ -37,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("JAXLR_TRACEBACK"):
             raise
-        for line in error_lines(error, args.command, getattr(args, "stream", False)):
+        for line in error_lines(error, args):
             tell(line)
         return _FAILED
     return status
@@ -49,16 +50,3 @@ def _import_for_good(module: str) -> None:
     import_module(module)
     gc.freeze()
     gc.enable()
-
-
-def _prepare_process() -> None:
-    """Lets any name be printed, and keeps compiled programs for the next run."""
-    import platformdirs
-
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    with suppress(OSError):
-        folder = platformdirs.user_cache_dir("jaxlr", ensure_exists=True)
-        if os.access(folder, os.W_OK):
-            os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
-            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -8,15 +8,19 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from jaxlr.cli.files import reading_options
-from jaxlr.data.files.conversion import Rule
-from jaxlr.data.files.formats import Raw, open_raw
-from jaxlr.data.files.options import Options
-from jaxlr.data.files.reading import follow
-from jaxlr.data.files.records import column_names, find_names
-from jaxlr.data.files.sources import locate
+from jaxlr.cli.messages import tell
 from jaxlr.errors import listing
 from jaxlr.fitting.model_file import load_with_metadata
 from jaxlr.fitting.result import Fit
+from jaxlr.readers.cells import is_marker, is_number
+from jaxlr.readers.conversion import Rule
+from jaxlr.readers.formats import open_file
+from jaxlr.readers.head import values_as_header
+from jaxlr.readers.libsvm import SparseTable
+from jaxlr.readers.options import Habits, Options
+from jaxlr.readers.raw import Raw
+from jaxlr.readers.reading import follow
+from jaxlr.readers.records import column_names, find_names, padding
 
 
 class Application(NamedTuple):
@@ -32,8 +36,9 @@ class Application(NamedTuple):
         """The file's columns for the model's. One trained on an array takes them in order."""
         schema = self.fit.schema
         if schema.named or set(schema.names) <= set(self.names):
-            return find_names(schema.names, self.names)
-        columns = [name for name in self.names if name not in others]
+            return find_names(list(dict.fromkeys(map(self._column, schema.names))), self.names)
+        spare = {*others, *(self.names[j] for j in padding(self.raw, self.options))}
+        columns = [name for name in self.names if name not in spare]
         if len(columns) != len(schema.names):
             raise ValueError(
                 f"the model was trained on {len(schema.names)} unnamed columns, so the file needs "
@@ -44,36 +49,84 @@ class Application(NamedTuple):
     def chunks(self, features: list[str], others: Mapping[str, Rule]) -> Iterator[pd.DataFrame]:
         """The features and `others`, each read by its rule."""
         rules, schema = dict.fromkeys(features, Rule("number")), self.fit.schema
-        for column, name in zip(features, schema.names, strict=True):
+        columns = dict.fromkeys(map(self._column, schema.names))
+        for column, name in zip(features, columns, strict=True):
             if name in schema.categories:
-                rules[column] = Rule("level", known=schema.categories[name].values)
+                rules[column] = Rule(
+                    "level", known=schema.categories[name].values, categorical=True
+                )
         return self.read({**others, **rules})
 
     def read(self, rules: Mapping[str, Rule]) -> Iterator[pd.DataFrame]:
         """One pass over just these columns."""
         options = self.options._replace(
             columns=list(rules),
-            categorical=[name for name, rule in rules.items() if _has_spelled_levels(rule)],
+            categorical=[name for name, rule in rules.items() if rule.known],
             verbatim=[name for name, rule in rules.items() if rule.kind == "verbatim"],
         )
         return follow(self.raw, rules, options)
 
+    def _column(self, name: str) -> str:
+        """The column that holds a feature: "e" for "e[0]", where it holds vectors."""
+        vectors = name.rpartition("[")[0]
+        return vectors if vectors in self.names and name not in self.names else name
 
-def _has_spelled_levels(rule: Rule) -> bool:
-    """Text that the parser would take for a number or a truth, and so respell."""
-    return any(isinstance(level, str) for level in rule.known or ())
+
+class SparseApplication(NamedTuple):
+    """A model, and the rows of a LIBSVM file with the columns that the model has."""
+
+    fit: Fit
+    X: Any
+    y: pd.Series
 
 
-def open_application(args: Namespace) -> Application:
-    """Loads the model and opens the file. Training's markers of missing values still hold."""
+def open_application(args: Namespace) -> Application | SparseApplication:
+    """Loads the model and opens the file, which is read as training's was unless it differs."""
     fit, remembered = load_with_metadata(args.model)
     if fit.settings.has_offset:
         raise ValueError("this model was trained with an offset, so apply it from Python")
     if args.missing:
         fit = replace(fit, schema=replace(fit.schema, missing=args.missing))
     options = reading_options(args)
-    markers = (*options.missing_values, *remembered.get("missing_values", ()))
-    options = options._replace(missing_values=markers)
-    continental = remembered.get("decimal_comma", False)
-    raw = open_raw(locate(args.file), options, whole=False, continental=continental)
+    options = options._replace(
+        missing_values=(*options.missing_values, *remembered.get("missing_values", ())),
+        case=args.case or remembered.get("case") or "error",
+    )
+    decimal = remembered.get("decimal", "," if remembered.get("decimal_comma") else None)
+    names = fit.schema.names if fit.schema.named and not options.names else ()
+    habits = Habits(remembered.get("encoding"), remembered.get("separator"), decimal, names)
+    raw = open_file(args.file, options, whole=False, habits=habits)
+    if isinstance(raw, SparseTable):
+        return SparseApplication(fit, _fitted_columns(raw, fit, remembered), raw.y)
+    if options.header is None and raw.header_line and not names:
+        _require_header(raw, fit)
+    for note in raw.notes:
+        tell(note)
     return Application(fit, remembered, raw, options, column_names(raw, options))
+
+
+def _require_header(raw: Raw, fit: Fit) -> None:
+    """Where no name vouches for the header, it must not look like a row, which would be lost."""
+    levels = {str(level) for values, _ in fit.schema.categories.values() for level in values}
+    if any(is_number(name) or is_marker(name) or name in levels for name in raw.names):
+        raise values_as_header(raw.header_line or 0, raw.names)
+
+
+def _fitted_columns(table: SparseTable, fit: Fit, remembered: dict[str, Any]) -> Any:
+    """An index that training never saw has no coefficient, and so no effect."""
+    X, width = table.X, len(fit.schema.names)
+    first = remembered.get("first_index")
+    if first is None and fit.schema.names[0] == "x1":
+        first = 1
+    if first is None and (table.first_index == 0 or X.shape[1] == width + 1):
+        first = table.first_index
+    if first is None or fit.schema.categories:
+        raise ValueError(
+            "the model was not trained on a LIBSVM file, and this one does not show which of its "
+            "indices is which of the model's columns; apply the model from Python"
+        )
+    X.resize(X.shape[0], max(X.shape[1], first + width))
+    known = X[:, first : first + width]
+    if ignored := X.nnz - known.nnz:
+        tell(f"warning: {ignored:,} values have an index that training did not see, so no effect")
+    return known

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from jaxlr.errors import printable
 
-_TABLE = "CSV or TSV (also compressed), Parquet or xlsx; - reads standard input"
+_TABLE = "delimited text, xlsx, Parquet, ARFF, LIBSVM, Stata, SPSS or SAS; - reads standard input"
 # As in CSV, except that a line break is part of a name.
 _ITEM = re.compile(r'"((?:[^"]|"")*)"(?=,|\Z)|([^,]+)')
 
@@ -170,11 +170,11 @@ def _reading(command: argparse.ArgumentParser) -> None:
     add_list("--missing-values", "--na-values", metavar="TEXT", help="markers of missing values")
     if command.get_default("seed") is not None:  # A saved model has settled its levels.
         add_list("--keep-levels", metavar="TEXT", help="texts such as NA that are real levels")
-        add("--case", choices=("merge", "keep"), help="for levels that differ only in case")
+    add("--case", choices=("merge", "keep"), help="for levels that differ only in case or a last .")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     add("--separator", type=lambda text: text.replace("\\t", "\t"), help=r"one character, or \t")
-    add("--encoding", help="if it is not UTF-8, UTF-16 or Windows-1252")
+    add("--encoding", help="if it is neither Unicode nor a Windows code page")
     add("--header", type=int, metavar="LINE", help="the line with the column names, or 0 for none")
     add_list("--names", metavar="NAME", help="a new name for every column")
     add_list("--skip-lines", metavar="LINE", help="lines that are not data, such as totals")
-    add("--sheet", metavar="NAME", help="a workbook's sheet (default: the first)")
+    add("--sheet", metavar="NAME", help="a workbook's sheet (default: the one with a table)")

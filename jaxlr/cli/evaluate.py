@@ -1,30 +1,25 @@
 """`jaxlr evaluate`: a saved model's scores on a labelled file."""
 
 from argparse import Namespace
+from collections.abc import Iterable
 
 from jaxlr.cli import pictures, report
-from jaxlr.cli.applying import Application, open_application
+from jaxlr.cli.applying import Application, SparseApplication, open_application
 from jaxlr.cli.files import require_safe
-from jaxlr.cli.labelled import Roles
+from jaxlr.cli.labelled import Roles, sparse_roles
+from jaxlr.data.chunks import Given
 from jaxlr.data.factors import UNKNOWN, items, match
-from jaxlr.data.files.conversion import Rule
-from jaxlr.data.files.records import find_names
 from jaxlr.errors import listing
 from jaxlr.fitting.evaluation import find_outcomes, score
+from jaxlr.readers.conversion import Rule
+from jaxlr.readers.records import find_names
 
 
 def run(args: Namespace) -> int:
     """Runs the command."""
     require_safe(pictures.existing(args.plots), [args.model, args.file])
     application = open_application(args)
-    fit, roles = application.fit, _roles(application, args)
-    others = {roles.target: Rule("level", known=items(fit.classes))}
-    if roles.weights:
-        others[roles.weights] = Rule("number")
-    features = application.features(list(others))
-    if used := others.keys() & features:
-        raise ValueError(f"the target and the weights cannot be features, as {listing(used)} is")
-    parts = map(roles.split, application.chunks(features, others))
+    fit, (roles, parts) = application.fit, _labelled_parts(application, args)
     outcomes = (find_outcomes(fit, part, args.unseen) for part in parts)
     scores = score(outcomes, fit.classes, args.threshold)
     with pictures.saving(args.plots, scores):
@@ -38,6 +33,21 @@ def run(args: Namespace) -> int:
         data | report.scores_data(scores) if args.json else [title, *report.scores_lines(scores)]
     )
     return 0
+
+
+def _labelled_parts(
+    application: Application | SparseApplication, args: Namespace
+) -> tuple[Roles, Iterable[Given]]:
+    if isinstance(application, SparseApplication):
+        return sparse_roles(args), [Given(application.X, application.y)]
+    roles, classes = _roles(application, args), items(application.fit.classes)
+    others = {roles.target: Rule("level", known=classes, categorical=True)}
+    if roles.weights:
+        others[roles.weights] = Rule("number")
+    features = application.features(list(others))
+    if used := others.keys() & features:
+        raise ValueError(f"the target and the weights cannot be features, as {listing(used)} is")
+    return roles, map(roles.split, application.chunks(features, others))
 
 
 def _roles(application: Application, args: Namespace) -> Roles:

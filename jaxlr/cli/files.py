@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from jaxlr.data.files.options import Options, checked_options
+from jaxlr.readers.options import Options, checked_options
 
 _READING = (
     "missing_values",

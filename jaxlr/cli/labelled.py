@@ -8,20 +8,24 @@ import numpy as np
 import pandas as pd
 
 from jaxlr.cli.files import reading_options
+from jaxlr.cli.messages import worded
 from jaxlr.cli.row_names import row_naming
-from jaxlr.data.arrays import place
 from jaxlr.data.census import Census, require_usable, take_census
 from jaxlr.data.chunks import Given, read_chunk
 from jaxlr.data.examples import IRIS
 from jaxlr.data.factors import UNKNOWN, in_order, items, match
-from jaxlr.data.files.formats import Raw, open_raw
-from jaxlr.data.files.options import Options
-from jaxlr.data.files.reading import chunk_rows, survey
-from jaxlr.data.files.records import column_names, find_names
-from jaxlr.data.files.sources import locate
+from jaxlr.data.features import require_size
 from jaxlr.data.labels import as_classes, infer_classes
 from jaxlr.data.schema import Missing
-from jaxlr.errors import DataError, Problem, listing
+from jaxlr.errors import DataError, Fault, listing, place
+from jaxlr.readers.cells import is_code, truth
+from jaxlr.readers.formats import open_file
+from jaxlr.readers.libsvm import LABEL, SparseTable
+from jaxlr.readers.options import Habits, Options
+from jaxlr.readers.raw import Raw
+from jaxlr.readers.reading import chunk_rows, survey
+from jaxlr.readers.records import column_names, find_names
+from jaxlr.readers.screening import dropping
 
 Parts = Callable[[], Iterable[Given]]
 
@@ -47,20 +51,23 @@ class Labelled(NamedTuple):
     roles: Roles
     classes: np.ndarray
     census: Census
-    left_out: dict[str, str]  # Whether each such column "numbers" or "names" the rows.
+    left_out: dict[str, str]  # The reason for each column that was left out unasked.
     notes: list[str]
-    decimal: str | None
+    habits: Habits = Habits()
+    first_index: int | None = None  # That of the first column, in a LIBSVM file.
 
 
 def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
     """Reads the file as the options say. Every fault in it is raised at once."""
     options = reading_options(args)
-    raw = open_raw(locate(args.file or IRIS), options, whole=not stream)
+    raw = open_file(args.file or IRIS, options, whole=not stream)
+    if isinstance(raw, SparseTable):
+        return _sparse(raw, args)
     names = column_names(raw, options)
     roles, references = _roles(args, names), _references(args.reference, names)
     options = _with_columns(options, args, roles, references, raw)
     table = survey(raw, options, chunk_rows(raw) if stream else None)
-    if any(problem.column in roles for problem in table.problems):
+    if any(fault.column in roles or fault.kind == "units row" for fault in table.problems):
         raise DataError(table.problems)
     chosen = {*roles, *find_names([*args.features, *options.categorical], names)}
     left_out = _row_names(next(table.chunks()), chosen, names[0] if not raw.names[0] else None)
@@ -69,7 +76,27 @@ def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
     levels = _levels(census, references, find_names(options.categorical, names))
     ordered = _remembered(lambda: (_with_levels(part, levels) for part in parts()), stream)
     classes = _positive_last(classes, args.positive)
-    return Labelled(ordered, roles, classes, census, left_out, table.notes, raw.decimal)
+    notes = [*raw.notes, *(worded(note, args) for note in table.notes)]
+    return Labelled(ordered, roles, classes, census, left_out, notes, raw.habits)
+
+
+def sparse_roles(args: Namespace) -> Roles:
+    """A LIBSVM file has its own labels, and no other column that an option could name."""
+    flags = ("weights", "features", "drop", "categorical", "reference", "names", "missing_values")
+    if given := [name for name in flags if getattr(args, name, None)]:
+        raise ValueError(f"--{given[0].replace('_', '-')} does not apply to a LIBSVM file")
+    return Roles(find_names([args.target or LABEL], [LABEL])[0], None)
+
+
+def _sparse(table: SparseTable, args: Namespace) -> Labelled:
+    roles, first = sparse_roles(args), table.first_index
+    require_size(table.X.shape[1] - first, 2)
+    given = Given(table.X[:, first:], table.y)
+    census = _census([given], args.missing)
+    require_usable(census)
+    classes = infer_classes(census.labels.weights, census.n_rows, False, "the label")
+    classes = _positive_last(classes, args.positive)
+    return Labelled([given].copy, roles, classes, census, {}, [], first_index=first)
 
 
 def _remembered(parts: Parts, stream: bool) -> Parts:
@@ -101,7 +128,9 @@ def _references(settings: list[str], names: list[str]) -> dict[str, str]:
 def _with_columns(
     options: Options, args: Namespace, roles: Roles, references: dict[str, str], raw: Raw
 ) -> Options:
-    codes = [roles.target] * (column_names(raw, options).index(roles.target) in raw.respelled)
+    """Labels such as 007 and TRUE are categories, so that they keep their spelling."""
+    labels = raw.samples[column_names(raw, options).index(roles.target)] if raw.samples else ()
+    codes = [roles.target] * any(is_code(label) or truth(label) is not None for label in labels)
     return options._replace(
         columns=[*args.features, *filter(None, roles)] if args.features else None,
         drop=args.drop,
@@ -122,18 +151,19 @@ def _weights(column: pd.Series) -> np.ndarray:
     if (bad := ~np.isfinite(values) | (values < 0)).any():
         where = place(row := int(bad.argmax()), column.index)
         fault = f"the weight in {where} of column {column.name!r} is {column.iloc[row]}"
-        raise DataError([Problem("weight", None, fault, "it must be a number, at least 0")])
+        raise DataError([Fault("weight", None, fault, "it must be a number, at least 0")])
     return values
 
 
 def _checked(
-    parts: Parts, missing: Missing, earlier: list[Problem], target: str
+    parts: Parts, missing: Missing, earlier: list[Fault], target: str
 ) -> tuple[Census, np.ndarray]:
     """The census and the classes, unless reading, the features or the labels have a problem."""
     if all(part.y.isna().all() for part in parts()):
         raise ValueError(f"the target, column {target!r}, has no values")
     census, empty = _census(parts(), missing), _empty_columns(parts())
-    problems = [*earlier, *(Problem("empty", n, f"column {n!r} has no values", "") for n in empty)]
+    blank = (Fault("empty", n, f"column {n!r} has no values", "", (dropping(n),)) for n in empty)
+    problems = [*earlier, *blank]
     labels, name = census.labels, f"column {target!r}"
     try:
         if census.n_rows or not problems:

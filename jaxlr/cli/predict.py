@@ -12,16 +12,19 @@ import numpy as np
 import pandas as pd
 
 from jaxlr.cli import report
-from jaxlr.cli.applying import Application, open_application
+from jaxlr.cli.applying import Application, SparseApplication, open_application
 from jaxlr.cli.files import require_safe
 from jaxlr.cli.messages import tell
 from jaxlr.data.factors import items
-from jaxlr.data.files.cells import number
-from jaxlr.data.files.conversion import Rule
-from jaxlr.data.files.records import find_names
 from jaxlr.errors import listing, printable
 from jaxlr.fitting.atomic import replacing
 from jaxlr.fitting.prediction import choose_classes, predict_logits, to_probabilities
+from jaxlr.fitting.result import Fit
+from jaxlr.readers.cells import number
+from jaxlr.readers.conversion import Rule
+from jaxlr.readers.records import find_names
+
+Parts = Iterable[tuple[Any, pd.DataFrame]]  # Features, and the columns to carry along.
 
 _FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -32,9 +35,11 @@ def run(args: Namespace) -> int:
     output = None if args.output == "-" else args.output
     require_safe([output], [args.model, args.file])
     application, counts = open_application(args), Counter(rows=0, blank=0)
-    frames = _predictions(application, args, counts)
-    if not args.id:
-        frames = _telling_gaps(frames, application.options.skip_lines)
+    if isinstance(application, SparseApplication):
+        parts = _sparse_parts(application, args.id)
+    else:
+        parts = _table_parts(application, args.id)
+    frames = _predictions(application.fit, parts, args, counts)
     with replacing(output) if output else nullcontext(sys.stdout.buffer) as stream:
         if args.json and not output:
             _write_json(frames, application.fit.classes, stream)
@@ -50,47 +55,51 @@ def run(args: Namespace) -> int:
 
 
 def _predictions(
-    application: Application, args: Namespace, counts: Counter[str]
+    fit: Fit, parts: Parts, args: Namespace, counts: Counter[str]
 ) -> Iterator[pd.DataFrame]:
-    fit, carried = application.fit, list(dict.fromkeys(find_names(args.id, application.names)))
-    features, classes = application.features(carried), items(fit.classes)
+    classes = items(fit.classes)
     heads = [f"p_{label}" for label in classes]
-    if clashes := {"prediction", *heads}.intersection(carried):
-        raise ValueError(f"--id cannot carry {listing(clashes)}, which the output has already")
-    for frame, ids in _with_ids(application, features, carried):
-        z = predict_logits(fit, frame[features], unseen=args.unseen)
+    for X, ids in parts:
+        if clashes := {"prediction", *heads}.intersection(ids):
+            raise ValueError(f"--id cannot carry {listing(clashes)}, which the output has already")
+        z = predict_logits(fit, X, unseen=args.unseen)
         chosen = choose_classes(z, args.threshold)
-        result = pd.DataFrame(to_probabilities(z, fit.params.coef.dtype), frame.index, heads)
+        result = pd.DataFrame(to_probabilities(z, fit.params.coef.dtype), ids.index, heads)
         labels = pd.Index(classes, dtype=object, tupleize_cols=False)
-        predicted = pd.Series(pd.Categorical.from_codes(chosen, labels), frame.index)
+        predicted = pd.Series(pd.Categorical.from_codes(chosen, labels), ids.index)
         result.insert(0, "prediction", predicted)
         counts.update(rows=len(z), blank=int((chosen < 0).sum()))
         yield pd.concat([ids, result], axis=1)
 
 
-def _with_ids(
-    application: Application, features: list[str], carried: list[str]
-) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+def _sparse_parts(application: SparseApplication, ids: list[str]) -> Parts:
+    labels = application.y.to_frame()
+    return [(application.X, labels[find_names(ids, list(labels))])]
+
+
+def _table_parts(application: Application, ids: list[str]) -> Parts:
     """Each chunk, and its carried columns as written. Those that are features are read twice."""
-    verbatim = dict.fromkeys(carried, Rule("verbatim"))
-    frames = application.chunks(features, verbatim)
+    carried = list(dict.fromkeys(find_names(ids, application.names)))
+    features, verbatim = application.features(carried), dict.fromkeys(carried, Rule("verbatim"))
+    frames = _telling_gaps(application.chunks(features, verbatim), application)
     if verbatim.keys() & features:
-        return zip(frames, (ids[carried] for ids in application.read(verbatim)), strict=True)
-    return ((frame, frame[carried]) for frame in frames)
+        pairs = zip(frames, application.read(verbatim), strict=True)
+        return ((frame[features], written[carried]) for frame, written in pairs)
+    return ((frame[features], frame[carried]) for frame in frames)
 
 
-def _telling_gaps(frames: Iterable[pd.DataFrame], skip: Iterable[int]) -> Iterator[pd.DataFrame]:
+def _telling_gaps(
+    frames: Iterable[pd.DataFrame], application: Application
+) -> Iterator[pd.DataFrame]:
     """After an empty row, the output no longer lines up with the input."""
-    last, told = None, False
+    last, told = application.raw.header_line or 0, False
     for frame in frames:
-        first, last = frame.index[0] if last is None else last + 1, frame.index[-1]
+        first, last = last + 1, frame.index[-1]
         if not told and last - first >= len(frame):
-            gaps = np.setdiff1d(np.arange(first, last), [*frame.index, *skip])
-            if told := len(gaps) > 0:
+            lines = [*frame.index, *application.options.skip_lines]
+            if told := len(gaps := np.setdiff1d(np.arange(first, last), lines)) > 0:
                 where = f"{frame.index.name} {gaps[0]}"
-                tell(
-                    f"warning: empty rows, from {where} on, get no output row; --id pairs the rest"
-                )
+                tell(f"warning: empty rows, from {where} on, get no output row")
         yield frame
 
 

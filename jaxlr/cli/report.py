@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlr.cli.labelled import Labelled
-from jaxlr.cli.messages import as_flags
 from jaxlr.data.factors import items
 from jaxlr.errors import listing, printable
 from jaxlr.fitting.evaluation import Scores, score
@@ -29,6 +28,7 @@ class Training(NamedTuple):
     held_out: bool
     summary: Any
     no_summary: str | None
+    warnings: list[str]
 
 
 def show(report: dict[str, Any] | Iterable[str]) -> None:
@@ -103,7 +103,7 @@ def scores_lines(scores: Scores) -> Iterator[str]:
 
 def training_data(training: Training) -> dict[str, Any]:
     """The report of `jaxlr train --json`."""
-    args, labelled, fit, scores, held_out, summary, _ = training
+    args, labelled, fit, scores, held_out, summary, *_ = training
     settings = ("l2", "l1", "firth", "standardize", "intercept")
     return {
         "status": fit.status,
@@ -122,14 +122,14 @@ def training_data(training: Training) -> dict[str, Any]:
         "summary": summary and summary.table.reset_index().to_dict("records"),
         "cv": fit.cv and {"penalty": fit.cv.penalty, "grid": fit.cv.grid, "loss": fit.cv.loss},
         "notes": _notes(training),
-        "warnings": list(map(as_flags, fit.notes)),
+        "warnings": training.warnings,
         "model": args.model,
     }
 
 
 def training_lines(training: Training) -> Iterator[str]:
     """The report of `jaxlr train`."""
-    args, labelled, fit, scores, held_out, summary, _ = training
+    args, labelled, fit, scores, held_out, summary, *_ = training
     rows, dropped, imputed = fit.counts[:3]
     gaps = f"; {dropped:,} more dropped for missing values" * bool(dropped)
     gaps += f"; {imputed:,} missing values imputed" * bool(imputed)
@@ -176,11 +176,14 @@ def _objective(fit: Fit, args: Namespace) -> str:
 
 def _notes(training: Training) -> list[str]:
     left_out = [
-        f"left out {name!r}, which only {how} the rows; --features can keep it"
-        for name, how in training.labelled.left_out.items()
+        f"left out {name!r}, which {why}; --features can keep it"
+        for name, why in training.labelled.left_out.items()
     ]
-    notes = filter(None, [*training.labelled.notes, training.no_summary])
-    return [*left_out, *map(as_flags, notes)]
+    if dropped := training.args.drop:
+        left_out.append(f"left out {listing(dropped, len(dropped))}, as --drop asks")
+    if training.args.features:
+        left_out.append("left out any column that --features does not name")
+    return [*left_out, *filter(None, [*training.labelled.notes, training.no_summary])]
 
 
 def _references(fit: Fit) -> dict[str, Any]:

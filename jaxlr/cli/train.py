@@ -4,6 +4,7 @@ import inspect
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ import jaxlr
 from jaxlr.cli import pictures, report
 from jaxlr.cli.files import require_safe
 from jaxlr.cli.labelled import Labelled, Parts, read_labelled
-from jaxlr.cli.messages import as_flags, tell
+from jaxlr.cli.messages import tell, worded
+from jaxlr.data.arrays import is_sparse
 from jaxlr.data.chunks import Given
 from jaxlr.data.examples import IRIS
 from jaxlr.data.factors import factorize
-from jaxlr.data.preparation import split_rows
-from jaxlr.errors import ConvergenceWarning, DependenceWarning, GradientWarning
+from jaxlr.data.preparation import split_rows, take_rows
+from jaxlr.errors import FitWarning
 from jaxlr.fitting.evaluation import Scores, find_outcomes, score
 from jaxlr.fitting.options import Options, checked
 from jaxlr.fitting.result import Fit
@@ -38,22 +40,36 @@ def run(args: Namespace) -> int:
     options["classes"], census = labelled.classes, labelled.census
     held_out = _held_out_scores(labelled, args, options)
     tell(f"training on all {census.n_rows:,} rows")
-    fit = _fit(labelled.parts, sum(census.labels.weights.values()), args, options)
-    for note in fit.notes:
-        tell(f"warning: {as_flags(note)}")
+    fit, warned = _fit(labelled.parts, sum(census.labels.weights.values()), args, options)
+    for warning in warned:
+        tell(f"warning: {warning}")
     scores = held_out or _scores(fit, labelled.parts, labelled, args)
     if _scored_share(labelled, args) < 1:
         labelled.notes.append(f"to bound memory, {scores.outcomes.rows:,} rows were drawn to score")
+    if first := labelled.first_index:  # Terms are named after the file's own indices.
+        names = tuple(f"x{first + j}" for j in range(len(fit.schema.names)))
+        fit = replace(fit, schema=replace(fit.schema, names=names))
     outcome = report.Training(
-        args, labelled, fit, scores, bool(held_out), *_inference(fit, labelled, args)
+        args, labelled, fit, scores, bool(held_out), *_inference(fit, labelled, args), warned
     )
     with pictures.saving(args.plots, scores, fit):
         if args.model:
-            remembered = labelled.roles._asdict() | {"missing_values": args.missing_values}
-            remembered["decimal_comma"] = labelled.decimal == ","
-            jaxlr.save(fit, args.model, metadata=remembered)
+            jaxlr.save(fit, args.model, metadata=_remembered(labelled, args))
     report.show(report.training_data(outcome) if args.json else report.training_lines(outcome))
     return 0
+
+
+def _remembered(labelled: Labelled, args: Namespace) -> dict[str, Any]:
+    """What `predict` and `evaluate` need to read a file as this one was read."""
+    encoding, separator, decimal, _ = labelled.habits
+    return labelled.roles._asdict() | {
+        "missing_values": args.missing_values,
+        "case": args.case,
+        "encoding": encoding,
+        "separator": separator,
+        "decimal": decimal if decimal in (".", ",") else None,
+        "first_index": labelled.first_index,
+    }
 
 
 def _train_options(args: Namespace) -> dict[str, Any]:
@@ -95,14 +111,17 @@ def _call(function: Any, parts: Parts, stream: bool, *first: Any, **options: Any
     return function(*first, X, y, sample_weight=weight, **options)
 
 
-def _fit(parts: Parts, weight: float, args: Namespace, options: dict[str, Any]) -> Fit:
-    with warnings.catch_warnings():
-        for kind in (ConvergenceWarning, DependenceWarning, GradientWarning):
-            warnings.simplefilter("ignore", kind)  # They are in `fit.notes`.
+def _fit(
+    parts: Parts, weight: float, args: Namespace, options: dict[str, Any]
+) -> tuple[Fit, list[str]]:
+    """The fit, and its warnings in the command line's words."""
+    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
         fit = _call(train, parts, args.stream, **{"l2": 1 / weight, **options})
+    given = [warning.message for warning in caught]
+    warned = [worded(w.fault, args) if isinstance(w, FitWarning) else str(w) for w in given]
     if fit.status == "diverged":
-        raise ValueError(fit.notes[0])
-    return fit
+        raise ValueError("; ".join(warned))
+    return fit, warned
 
 
 def _scored_share(labelled: Labelled, args: Namespace) -> float:
@@ -130,8 +149,8 @@ def _held_out_scores(labelled: Labelled, args: Namespace, options: dict[str, Any
     if not held:
         return None
     tell(f"training on {kept:,} rows, to score on the other {held:,}")
-    fit = _fit(side(0), weight, args, options)
-    if not fit.converged and fit.notes:
+    fit, warned = _fit(side(0), weight, args, options)
+    if not fit.converged and warned:
         tell(f"warning: the fit that is scored ended as {fit.status}")
     return _scores(fit, side(1), labelled, args)
 
@@ -144,7 +163,7 @@ def _split(parts: Parts, args: Namespace) -> Iterator[tuple[Given, Given]]:
     """Each part's usable rows, as those to train on and those to score."""
     for number, part in enumerate(parts()):
         usable = part.y.notna().to_numpy()
-        if args.missing == "drop":
+        if args.missing == "drop" and not is_sparse(part.X):
             usable = usable & part.X.notna().all(axis=1).to_numpy()
         if part.sample_weight is not None:
             usable = usable & (part.sample_weight > 0)
@@ -160,7 +179,7 @@ def _split(parts: Parts, args: Namespace) -> Iterator[tuple[Given, Given]]:
 
 def _rows(part: Given, rows: np.ndarray) -> Given:
     weight = None if part.sample_weight is None else part.sample_weight[rows]
-    return Given(part.X.iloc[rows], part.y.iloc[rows], weight)
+    return Given(take_rows(part.X, rows), part.y.iloc[rows], weight)
 
 
 def _inference(fit: Fit, labelled: Labelled, args: Namespace) -> tuple[Any, str | None]:

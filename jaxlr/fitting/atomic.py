@@ -3,10 +3,29 @@
 import os
 import secrets
 import shutil
+import signal
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
+
+
+@contextmanager
+def unwinding() -> Iterator[None]:
+    """Turns SIGTERM and SIGHUP into `SystemExit`, so that drafts are removed on the way out. A
+    program's own handlers are left in place."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    in_main = threading.current_thread() is threading.main_thread()
+    fatal = [number for number in numbers if in_main and signal.getsignal(number) == signal.SIG_DFL]
+    try:
+        for number in fatal:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @contextmanager
@@ -19,17 +38,18 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         return
     target = given.resolve()
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        with draft.open("xb") as stream:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(target)
-    except OSError as error:
-        if error.filename == str(draft):
-            error.filename = os.fspath(path)
-        raise
-    finally:
-        draft.unlink(missing_ok=True)
+    with unwinding():
+        try:
+            with draft.open("xb") as stream:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(target)
+        except OSError as error:
+            if error.filename == str(draft):
+                error.filename = os.fspath(path)
+            raise
+        finally:
+            draft.unlink(missing_ok=True)

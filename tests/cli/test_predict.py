@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import dump_svmlight_file
 
 import jaxlr
-from jaxlr.data.files import reading
+from jaxlr.readers import reading
 
 
 @pytest.fixture
@@ -109,22 +110,20 @@ def test_a_model_saved_from_python_works_too(jaxlr_, people):
     assert jaxlr_("evaluate m people.csv --json").json["scores"]["accuracy"] == accuracy
 
 
-def python(*arguments, cache):
-    settings = {"PYTHONPATH": str(Path(jaxlr.__file__).parents[1]), "XDG_CACHE_HOME": str(cache)}
+def python(*arguments):
+    settings = {"PYTHONPATH": str(Path(jaxlr.__file__).parents[1])}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen([sys.executable, *arguments], env=os.environ | settings, **pipes)
 
 
-def test_help_imports_neither_jax_nor_pandas(tmp_path):
-    out, imports = python(
-        "-Ximporttime", "-m", "jaxlr", "train", "--help", cache=tmp_path
-    ).communicate()
+def test_help_imports_neither_jax_nor_pandas():
+    out, imports = python("-Ximporttime", "-m", "jaxlr", "train", "--help").communicate()
     modules = {line.split("|")[-1].strip() for line in imports.decode().splitlines()}
     assert b"--target" in out and "argparse" in modules and not {"jax", "pandas"} & modules
 
 
-def test_a_closed_pipe_ends_quietly(fit, tmp_path):
-    with python("-m", "jaxlr", "predict", "m", "-", cache=tmp_path) as process:
+def test_a_closed_pipe_ends_quietly(fit):
+    with python("-m", "jaxlr", "predict", "m", "-") as process:
         process.stdin.write(b"age,town\n" + b"40,Ayr\n" * 20_000)
         process.stdin.close()
         assert process.stdout.readline() == b"prediction,p_no,p_yes\n"
@@ -167,3 +166,86 @@ def test_a_remedy_works_when_pasted_into_a_shell(jaxlr_, people, name):
     words = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {remedy}"], text=True)
     run = jaxlr_("train t.csv --target sick --test-size 0 --json", *words.split("\0")[:-1])
     assert run.json["features"] == ["age", "town"]
+
+
+def test_a_misspelt_level_is_unseen_even_after_imputing(jaxlr_, people):
+    people.assign(town=people["town"].mask(people.index < 9)).to_csv("t.csv", index=False)
+    jaxlr_("train t.csv --target sick --missing impute --test-size 0 --model m")
+    Path("new.csv").write_text("age,town\n40,\n40,Rey\n")
+    assert "'Rey' (first in line 3)" in jaxlr_("predict m new.csv").err
+
+
+def test_an_empty_first_row_is_told_too(jaxlr_, fit):
+    Path("new.csv").write_text("age,town\n,\n1,Ayr\n")
+    assert "empty rows, from line 2" in jaxlr_("predict m new.csv --id town").err
+
+
+def test_a_first_row_is_never_taken_for_the_header(jaxlr_, people):
+    jaxlr.save(jaxlr.train(np.eye(3), [0, 1, 1], l2=1), "unnamed")
+    jaxlr.save(jaxlr.train(people[["town"]], people["sick"]), "named")
+    Path("numbers.csv").write_text("0,1,2\n5,6,7\n")
+    Path("words.csv").write_text("Ayr\nRye\n")
+    for command in ("predict unnamed numbers.csv", "predict named words.csv --names town"):
+        assert "--header 0" in jaxlr_(command).err
+        assert len(jaxlr_(f"{command} --header 0").table) == 2
+
+
+def test_one_row_is_read_as_the_training_file_was(jaxlr_, people):
+    table = people.assign(town=people["town"].map({"Ayr": "Уфа", "NA": "Москва", "Rye": "Казань"}))
+    table.loc[0] = [41.125, "Уфа", "no"]
+    for name, rows in {"t.csv": table, "one.csv": table[:1]}.items():
+        rows.to_csv(name, sep=";", decimal=",", encoding="cp1251", index=False)
+    table[:1].to_csv("utf8.csv", index=False)
+    assert "read as cp1251" in jaxlr_("train t.csv --target sick --test-size 0 --model m").out
+    first, *others = (jaxlr_(f"predict m {n}.csv").table for n in ("t", "one", "utf8"))
+    assert all(other.equals(first[:1]) for other in others)
+
+
+def test_labels_with_a_final_point_get_a_flag_that_works(jaxlr_, people, fit):
+    people.assign(sick=people["sick"] + ".").to_csv("t.csv", index=False)
+    assert "--case merge" in jaxlr_("evaluate m t.csv").err
+    merged = jaxlr_("evaluate m t.csv --case merge --json").json
+    assert merged == jaxlr_("evaluate m people.csv --json").json
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_libsvm_keeps_its_indices_from_training_to_prediction(jaxlr_, first):
+    random = np.random.default_rng(0)
+    X, y = random.integers(0, 3, (60, 4)).astype(float), random.choice([-1, 1], 60)
+    dump_svmlight_file(X, y, "train.svm", zero_based=not first)
+    report = jaxlr_("train train.svm --no-standardize --model m --json").json
+    assert report["features"] == [f"x{first + j}" for j in range(4)]
+    fit = jaxlr.train(X, y, l2=1 / 60)
+    accuracy = jaxlr_("evaluate m train.svm --json").json["scores"]["accuracy"]
+    assert accuracy == jaxlr.evaluate(fit, X, y).accuracy
+    Path("new.svm").write_text(f"-1 {first + 1}:2\n1\n1 {first + 1}:2 99:1\n")
+    run = jaxlr_("predict m new.svm --id label")
+    expected = jaxlr.predict_proba(fit, [[0, 2, 0, 0], [0, 0, 0, 0], [0, 2, 0, 0]])[:, 1]
+    np.testing.assert_allclose(run.table["p_1"].astype(float), expected, rtol=1e-6)
+    assert "index that training did not see" in run.err
+
+
+def test_vectors_in_parquet_go_from_training_to_prediction(jaxlr_, people):
+    people.assign(e=list(np.random.default_rng(0).normal(size=(200, 2)))).to_parquet("t.parquet")
+    report = jaxlr_("train t.parquet --target sick --test-size 0 --model m --json").json
+    assert report["features"] == ["age", "town", "e[0]", "e[1]"]
+    assert jaxlr_("evaluate m t.parquet --json").json["scores"] == report["scores"]
+
+
+WRITING = """
+import time
+from jaxlr.fitting.atomic import replacing
+with replacing("out"):
+    print(flush=True)
+    time.sleep(60)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there, terminating sends no signal")
+def test_sigterm_leaves_no_partial_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with python("-c", WRITING) as process:
+        process.stdout.readline()
+        assert len(os.listdir()) == 1
+        process.terminate()
+    assert (process.returncode, os.listdir()) == (143, [])

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 import jaxlr
 from jaxlr.data import iris, standardize
-from jaxlr.data.files import reading
+from jaxlr.readers import reading
 
 TRAIN = "train people.csv --target sick"
 
@@ -162,7 +162,7 @@ def test_raw_titanic_takes_two_runs(jaxlr_, data_folder):
         (f"{TRAIN} --optimizer eve", "no optimizer 'eve'"),
         (f"{TRAIN} --l2 -1", "at least 0"),
         (f"{TRAIN} --l2 some", "--l2"),
-        (f"{TRAIN} --firth --l2 1", "--firth is a penalty"),
+        (f"{TRAIN} --firth --l2 1", "firth is a penalty"),
         (f"{TRAIN} --stream --missing impute", "--stream"),
         (f"{TRAIN} --learning-rate 1e6 --epochs 9", "diverged"),
         (f"{TRAIN} --model ./people.csv", "also an input"),
@@ -190,3 +190,17 @@ def test_check_fails_on_a_wrong_gradient(jaxlr_, people, monkeypatch):
     monkeypatch.setattr("jaxlr.cli.check._GRADIENTS", {"manual": doubled})
     run = jaxlr_("check people.csv --target sick")
     assert run.status == 1 and "Verdict: fail" in run.out
+
+
+def test_account_numbers_are_left_out_and_measurements_are_not(jaxlr_, people):
+    order = np.random.default_rng(0).permutation(200)
+    ids = dict.fromkeys(["CLIENTNUM", "custid", "row.names"], order * 13)
+    ids |= {"visit_id": order * 9 // 10, "loanappid": order * 13 + 10**7}
+    people.assign(**ids, rank=range(1, 201), paid=order * 13).to_csv("t.csv", index=False)
+    report = jaxlr_("train t.csv --target sick --drop town --test-size 0 --json").json
+    assert (report["left_out"], report["features"]) == (list(ids), ["age", "rank", "paid"])
+    assert all(f"left out {name!r}" in str(report["notes"]) for name in [*ids, "town"])
+
+
+def test_a_users_text_is_never_rewritten_as_a_flag(jaxlr_, people):
+    assert "'a l2=1'" in jaxlr_(TRAIN, "--positive", "a l2=1").err
