@@ -149,13 +149,17 @@ def _read_frame(frame: Any, layout: Layout | None) -> Features:
             factors[name] = read
         else:
             numeric.append(read)
-    values = np.stack(numeric).T if numeric else np.empty((len(frame), 0))
+    values = np.stack(numeric, dtype=np.float64).T if numeric else np.empty((len(frame), 0))
     return Features(tuple(kept), values, factors, frame.index, tuple(problems))
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _as_block(frame: Any, dtypes: set[Any]) -> Any:
     """A frame of plain numbers as one array, which is a view where pandas holds them as one."""
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+    if all(map(_is_plain, dtypes)):
         return as_numbers("X", frame.to_numpy(dtypes.pop() if len(dtypes) == 1 else np.float64))
     if all(is_pandas(dtype, "SparseDtype") and dtype.fill_value == 0 for dtype in dtypes):
         return _canonical_csr(frame.sparse.to_coo())
@@ -192,6 +196,8 @@ def _read_column(name: str, column: Any, categorical: bool | None) -> np.ndarray
 
     if categorical:
         return factorize(column)
+    if _is_plain(column.dtype):
+        return column.to_numpy()
     kind = pd.api.types.infer_dtype(column, skipna=True)
     if kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"):
         return column.to_numpy(np.float64, na_value=np.nan)

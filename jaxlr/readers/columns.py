@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,7 @@ _INTEGRAL = b"0123456789+- \0"
 _PLAIN = {None: b"eE.", ".": b"eE.", ",": b"eE,", UNCLEAR: b"eE"}
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     """Row i holds `cells[codes[i]]`, and the codes are handed out in order of appearance."""
 
     codes: np.ndarray
@@ -24,7 +22,7 @@ class Column:
     numbers: np.ndarray  # NaN where a cell is not one.
     words: dict[int, str]  # Each other cell's tidy text, which is empty if it is missing.
 
-    @cached_property
+    @property
     def values(self) -> np.ndarray:
         """The number in each row."""
         return self.numbers.take(self.codes)
@@ -81,7 +79,7 @@ def _factorized(cells: np.ndarray, decimal: str | None) -> tuple[np.ndarray, np.
     if cells.dtype.kind == "O":
         return pd.factorize(cells)
     if cells.itemsize == 8:
-        codes, distinct = pd.factorize(cells.view(np.uint64), size_hint=1024)
+        codes, distinct = pd.factorize(cells.view(np.uint64), size_hint=min(len(cells), 1 << 14))
         return codes, distinct.view(cells.dtype)
     if _is_plain(cells, decimal):  # Long numbers seldom repeat.
         return np.arange(len(cells)), cells

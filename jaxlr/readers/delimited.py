@@ -21,6 +21,7 @@ _HEAD_ROWS, _HEAD_CELLS = 48, 5_000
 _FEWEST_LINES, _HEAD_CHARACTERS = 12, 50_000
 # Bytes of a fixed width are several times quicker to parse than Python's strings.
 _SHORT, _LONG, _ANY = np.dtype("S8"), np.dtype("S32"), np.dtype(object)
+_SPARE = np.dtype("S2")  # For one more column, which shows a row that is too long.
 
 
 def first_lines(text: IO[str], header: int | None) -> str:
@@ -41,7 +42,7 @@ def open_delimited(source: Source, options: Options, habits: Habits, unit: str =
     if not (rows := _first_rows(source, dialect, options)):
         raise refusal("no rows", f"{source.name} is empty", "it needs a header and some rows")
     head = read_head(rows, dialect, options, habits)
-    dtypes = [*map(_likely_dtype, head.samples), _SHORT]  # The spare one shows a row too long.
+    dtypes = [*map(_likely_dtype, head.samples), _SPARE]
 
     def blocks(rows: int | None) -> Iterator[Block]:
         """A cell that fills its width may have been cut, so the pass resumes with more room."""
@@ -53,7 +54,7 @@ def open_delimited(source: Source, options: Options, habits: Habits, unit: str =
                 ]
                 if full := [j for j, column in enumerate(columns) if _fills_width(column)]:
                     for j in full:
-                        dtypes[j] = _LONG if dtypes[j] == _SHORT else _ANY
+                        dtypes[j] = _LONG if dtypes[j] in (_SPARE, _SHORT) else _ANY
                     break
                 index = pd.RangeIndex(line, line := line + len(frame), name=unit)
                 yield Block(index, columns)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ from jaxlr.readers.matching import UNKNOWN, match
 from jaxlr.readers.options import Options
 from jaxlr.readers.raw import Block, Raw
 from jaxlr.readers.remarks import add_sums, refuse_totals
+from jaxlr.storage.threads import in_threads
+
+_THREADED_ROWS = 20_000  # Shorter columns are read in less time than a thread takes to start.
 
 
 class Selection(NamedTuple):
@@ -89,17 +93,17 @@ def read_records(
 ) -> Iterator[Records]:
     """One pass over the file. A chunk is held back until it is known not to end in totals."""
     held, sums, lined = None, Counter[str](), raw.header_line is not None
+    read = partial(read_column, decimal=raw.habits.decimal, missing=options.missing_values)
     for index, columns in _data_rows(raw, options, rows) if lined else raw.blocks(rows):
         if not len(index):
             continue
         if held:
+            add_sums(sums, held.columns if lined else {})
             yield held
         held = Records(index, {name: columns[j] for name, j in selection.wanted.items()})
-        for name, cells in held.columns.items():
-            if isinstance(cells, np.ndarray):
-                held.columns[name] = read_column(cells, raw.habits.decimal, options.missing_values)
-        if lined:
-            add_sums(sums, held.columns)
+        texts = {name: c for name, c in held.columns.items() if isinstance(c, np.ndarray)}
+        each = in_threads if len(index) > _THREADED_ROWS else map
+        held.columns.update(zip(texts, each(read, list(texts.values())), strict=True))
     if not held:
         raise refusal("no rows", "the table has no rows below its header", "check the export")
     if lined:

@@ -65,17 +65,21 @@ def footer(index: pd.Index, columns: Columns, profiles: Mapping[str, Profile]) -
 def add_sums(sums: Counter[str], columns: Columns) -> None:
     """Adds a chunk's numbers to the sums of the first columns."""
     for name, column in islice(columns.items(), _SUMMED_COLUMNS):
-        if len(column.words) < len(column.cells):
-            with np.errstate(all="ignore"):
-                sums[name] += np.nansum(column.values) if column.words else column.values.sum()
+        sums[name] += _sum(column.values)
+
+
+def _sum(values: np.ndarray) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.nansum(values))
 
 
 def refuse_totals(
     index: pd.Index, columns: Columns, sums: Counter[str], exempt: Collection[str]
 ) -> None:
-    """Looks at the last row. In the `exempt` columns, "Average" may well be a level."""
+    """Looks at the last row, given the `sums` of earlier chunks. In the `exempt` columns,
+    "Average" may well be a level."""
     labelled = {name: column for name, column in columns.items() if name not in exempt}
-    if sign := _total_label(labelled) or _summing(labelled, sums):
+    if sign := _total_label(labelled) or _summing(columns, sums):
         text = f"{place(-1, index)} looks like a row of totals: {sign}"
         raise refusal("totals", text, "delete it", _skipping(index, -1))
 
@@ -90,13 +94,16 @@ def _total_label(columns: Columns) -> str | None:
 
 def _summing(columns: Columns, sums: Counter[str]) -> str | None:
     """Whether most numbers in the last row are their columns' sums, beyond coincidence."""
-    ends = {name: float(columns[name].values[-1]) for name in sums if name in columns}
+    ends = {name: c.numbers[c.codes[-1]] for name, c in islice(columns.items(), _SUMMED_COLUMNS)}
     ends = {name: end for name, end in ends.items() if abs(end) > 0}
-    summed = [
-        name
-        for name, end in ends.items()
-        if math.isclose(2 * end, sums[name], rel_tol=1e-4)
-        and not ((others := abs(columns[name].values[:-1])) >= abs(end)).any()
-        and (others > 0).sum() >= 8
-    ]
+    summed = [name for name, end in ends.items() if _is_sum(end, columns[name], sums[name])]
     return f"it sums column {summed[0]!r}" if len(summed) > len(ends) / 2 else None
+
+
+def _is_sum(end: float, column: Column, earlier: float) -> bool:
+    if (abs(column.numbers) > abs(end)).any():
+        return False
+    others = column.values[:-1]
+    telling = (abs(others) > 0).sum() >= 8
+    is_largest = not (abs(others) >= abs(end)).any()
+    return telling and is_largest and math.isclose(end, earlier + _sum(others), rel_tol=1e-4)

@@ -2,14 +2,12 @@
 
 import codecs
 import io
-import lzma
 import os
 import shutil
 import sys
 import tempfile
 import weakref
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -84,14 +82,8 @@ def _copied(stream: IO[Any], name: str) -> Source:
 @contextmanager
 def open_bytes(source: Source) -> Iterator[IO[bytes]]:
     """The bytes, decompressed."""
-    try:
-        with _decompressed(source) as stream:
-            yield stream
-    except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        if getattr(error, "errno", None):
-            raise
-        fault = f"{source.name} is damaged or cut short ({error})"
-        raise refusal("damaged", fault, "save or copy it again") from error
+    with parsing(source, "text, plain or compressed"), _decompressed(source) as stream:
+        yield stream
 
 
 def _decompressed(source: Source) -> Any:
@@ -130,7 +122,7 @@ def parsing(source: Source, kind: str) -> Iterator[None]:
     """Reports the failure of another library's reader, which may be an error of any type."""
     try:
         yield
-    except (DataError, ImportError):
+    except (DataError, ImportError, MemoryError, PermissionError):
         raise
     except Exception as error:
         fault = f"{source.name} cannot be read as {kind} ({error})"
@@ -140,11 +132,10 @@ def parsing(source: Source, kind: str) -> Iterator[None]:
 @contextmanager
 def open_text(source: Source) -> Iterator[IO[str]]:
     """The text, with every kind of line end as a newline."""
-    try:
-        with open_bytes(source) as stream, io.TextIOWrapper(stream, source.encoding) as text:
-            yield text
-    except (UnicodeError, LookupError) as error:
-        if isinstance(error, KeyError | IndexError):
-            raise
-        fault = f"{source.name} is not {source.encoding} text ({error})"
-        raise refusal("encoding", fault, "save it as UTF-8", _NAME_ENCODING) from error
+    with open_bytes(source) as stream:
+        try:
+            with io.TextIOWrapper(stream, source.encoding) as text:
+                yield text
+        except (UnicodeError, LookupError) as error:
+            fault = f"{source.name} is not {source.encoding} text ({error})"
+            raise refusal("encoding", fault, "save it as UTF-8", _NAME_ENCODING) from error
