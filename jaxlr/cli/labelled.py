@@ -14,7 +14,7 @@ from jaxlr.data.census import Census, require_usable, take_census
 from jaxlr.data.chunks import Given, read_chunk
 from jaxlr.data.examples import IRIS
 from jaxlr.data.factors import UNKNOWN, in_order, items, match
-from jaxlr.data.features import require_size
+from jaxlr.data.features import Features, require_size
 from jaxlr.data.labels import as_classes, infer_classes
 from jaxlr.data.schema import Missing
 from jaxlr.errors import DataError, Fault, listing, place
@@ -91,7 +91,10 @@ def sparse_roles(args: Namespace) -> Roles:
 def _sparse(table: SparseTable, args: Namespace) -> Labelled:
     roles, first = sparse_roles(args), table.first_index
     require_size(table.X.shape[1] - first, 2)
-    given = Given(table.X[:, first:], table.y)
+    if args.command == "check":
+        raise ValueError("jaxlr check needs dense columns, which a LIBSVM file does not have")
+    names = tuple(f"x{index}" for index in range(first, table.X.shape[1]))
+    given = Given(Features(names, table.X[:, first:], {}), table.y)
     census = _census([given], args.missing)
     require_usable(census)
     classes = infer_classes(census.labels.weights, census.n_rows, False, "the label")

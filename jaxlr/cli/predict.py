@@ -22,6 +22,7 @@ from jaxlr.fitting.prediction import choose_classes, predict_logits, to_probabil
 from jaxlr.fitting.result import Fit
 from jaxlr.readers.cells import number
 from jaxlr.readers.conversion import Rule
+from jaxlr.readers.raw import Block
 from jaxlr.readers.records import find_names
 
 Parts = Iterable[tuple[Any, pd.DataFrame]]  # Features, and the columns to carry along.
@@ -81,7 +82,7 @@ def _table_parts(application: Application, ids: list[str]) -> Parts:
     """Each chunk, and its carried columns as written. Those that are features are read twice."""
     carried = list(dict.fromkeys(find_names(ids, application.names)))
     features, verbatim = application.features(carried), dict.fromkeys(carried, Rule("verbatim"))
-    frames = _telling_gaps(application.chunks(features, verbatim), application)
+    frames = _telling_gaps(application, features, verbatim)
     if verbatim.keys() & features:
         pairs = zip(frames, application.read(verbatim), strict=True)
         return ((frame[features], written[carried]) for frame, written in pairs)
@@ -89,18 +90,22 @@ def _table_parts(application: Application, ids: list[str]) -> Parts:
 
 
 def _telling_gaps(
-    frames: Iterable[pd.DataFrame], application: Application
+    application: Application, features: list[str], others: dict[str, Rule]
 ) -> Iterator[pd.DataFrame]:
-    """After an empty row, the output no longer lines up with the input."""
-    last, told = application.raw.header_line or 0, False
-    for frame in frames:
-        first, last = last + 1, frame.index[-1]
-        if not told and last - first >= len(frame):
-            lines = [*frame.index, *application.options.skip_lines]
-            if told := len(gaps := np.setdiff1d(np.arange(first, last), lines)) > 0:
-                where = f"{frame.index.name} {gaps[0]}"
-                tell(f"warning: empty rows, from {where} on, get no output row")
+    """The chunks, and a warning if any line of the file is in none of them."""
+    raw, unanswered = application.raw, pd.Index([], dtype=int)
+
+    def blocks(rows: int | None) -> Iterator[Block]:
+        nonlocal unanswered
+        for block in raw.blocks(rows):
+            unanswered = unanswered.append(block.index)
+            yield block
+
+    for frame in application._replace(raw=raw._replace(blocks=blocks)).chunks(features, others):
+        unanswered, unit = unanswered.difference(frame.index, sort=False), frame.index.name
         yield frame
+    if len(empty := unanswered.difference(application.options.skip_lines)):
+        tell(f"warning: empty rows, from {unit} {empty[0]} on, get no output row")
 
 
 def _write_csv(frames: Iterable[pd.DataFrame], stream: IO[bytes], to_file: bool) -> None:

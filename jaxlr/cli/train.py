@@ -4,7 +4,6 @@ import inspect
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,11 @@ from jaxlr.cli import pictures, report
 from jaxlr.cli.files import require_safe
 from jaxlr.cli.labelled import Labelled, Parts, read_labelled
 from jaxlr.cli.messages import tell, worded
-from jaxlr.data.arrays import is_sparse
 from jaxlr.data.chunks import Given
 from jaxlr.data.examples import IRIS
 from jaxlr.data.factors import factorize
-from jaxlr.data.preparation import split_rows, take_rows
+from jaxlr.data.features import Features
+from jaxlr.data.preparation import split_rows
 from jaxlr.errors import FitWarning
 from jaxlr.fitting.evaluation import Scores, find_outcomes, score
 from jaxlr.fitting.options import Options, checked
@@ -46,9 +45,6 @@ def run(args: Namespace) -> int:
     scores = held_out or _scores(fit, labelled.parts, labelled, args)
     if _scored_share(labelled, args) < 1:
         labelled.notes.append(f"to bound memory, {scores.outcomes.rows:,} rows were drawn to score")
-    if first := labelled.first_index:  # Terms are named after the file's own indices.
-        names = tuple(f"x{first + j}" for j in range(len(fit.schema.names)))
-        fit = replace(fit, schema=replace(fit.schema, names=names))
     outcome = report.Training(
         args, labelled, fit, scores, bool(held_out), *_inference(fit, labelled, args), warned
     )
@@ -163,7 +159,7 @@ def _split(parts: Parts, args: Namespace) -> Iterator[tuple[Given, Given]]:
     """Each part's usable rows, as those to train on and those to score."""
     for number, part in enumerate(parts()):
         usable = part.y.notna().to_numpy()
-        if args.missing == "drop" and not is_sparse(part.X):
+        if args.missing == "drop" and not isinstance(part.X, Features):
             usable = usable & part.X.notna().all(axis=1).to_numpy()
         if part.sample_weight is not None:
             usable = usable & (part.sample_weight > 0)
@@ -179,7 +175,8 @@ def _split(parts: Parts, args: Namespace) -> Iterator[tuple[Given, Given]]:
 
 def _rows(part: Given, rows: np.ndarray) -> Given:
     weight = None if part.sample_weight is None else part.sample_weight[rows]
-    return Given(take_rows(part.X, rows), part.y.iloc[rows], weight)
+    X = part.X.rows(rows) if isinstance(part.X, Features) else part.X.iloc[rows]
+    return Given(X, part.y.iloc[rows], weight)
 
 
 def _inference(fit: Fit, labelled: Labelled, args: Namespace) -> tuple[Any, str | None]:

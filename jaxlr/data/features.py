@@ -60,7 +60,10 @@ def read_features(X: Any, layout: Layout | None = None) -> Features:
             f"X must be a DataFrame, because the columns {listing(layout.categorical)} are "
             f"categorical, but it is of type {type(X).__name__}"
         )
-    features = _read_frame(X, layout) if is_pandas(X, "DataFrame") else _read_array(X)
+    if isinstance(X, Features):
+        features = X
+    else:
+        features = _read_frame(X, layout) if is_pandas(X, "DataFrame") else _read_array(X)
     if layout is None:
         return features
     if features.problems:

@@ -29,7 +29,7 @@ def split(
         raise ValueError(f"y has {n_labels} rows, but X has {n}")
     strata = read_labels(y, n).codes if stratify else np.zeros(n, int)
     train, test = split_rows(strata, test_size, seed)
-    return take_rows(X, train), take_rows(X, test), take_rows(y, train), take_rows(y, test)
+    return _rows(X, train), _rows(X, test), _rows(y, train), _rows(y, test)
 
 
 def split_rows(strata: np.ndarray, test_size: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -69,8 +69,7 @@ def _with_rows(values: Any) -> Any:
     return np.array(values, object) if array.dtype.kind == "U" else array
 
 
-def take_rows(values: Any, index: np.ndarray) -> Any:
-    """The rows at `index` of any array, frame or series."""
+def _rows(values: Any, index: np.ndarray) -> Any:
     if (found := foreign(values)) is not None:
         return found[index].to_native()
     if hasattr(values, "iloc"):

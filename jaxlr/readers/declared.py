@@ -46,7 +46,7 @@ def open_parquet(source: Source) -> Raw:
                 yield _block([column for _, column in frame.items()], first)
                 first += len(frame)
 
-    text = [tidy(field.name) for field in fields if str(field.type).endswith("string")]
+    text = [tidy(field.name) for field in fields if "string" in str(field.type)]
     return Raw(list(map(tidy, names)), blocks, text=text)
 
 

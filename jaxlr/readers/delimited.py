@@ -43,6 +43,7 @@ def open_delimited(source: Source, options: Options, habits: Habits, unit: str =
         raise refusal("no rows", f"{source.name} is empty", "it needs a header and some rows")
     head = read_head(rows, dialect, options, habits)
     dtypes = [*map(_likely_dtype, head.samples), _SPARE]
+    dtypes = dtypes if dialect.separator.isascii() else [_ANY] * len(dtypes)
 
     def blocks(rows: int | None) -> Iterator[Block]:
         """A cell that fills its width may have been cut, so the pass resumes with more room."""
@@ -111,12 +112,13 @@ def _frames(
                 na_filter=False,
                 skip_blank_lines=False,
                 iterator=True,
+                engine="c" if dialect.separator.isascii() else "python",
             )
             while True:
                 with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
                     frame = reader.read(rows)
                 line += len(frame)
-                yield frame
+                yield frame if dialect.separator.isascii() else frame.fillna("")
         except (StopIteration, pd.errors.EmptyDataError):
             return
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:

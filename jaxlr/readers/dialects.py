@@ -10,9 +10,8 @@ from jaxlr.readers.options import Habits
 _SEPARATORS = "\t;|,"  # Where two fit equally well, the rarer in text wins.
 _DOUBLE, _SINGLE = r'"(?:[^"]++|"")*+"', r"'(?:[^'\n]++|'')*+'"
 _QUOTED = re.compile(rf"(?<![^\n\t;|, ])(?:{_DOUBLE}|{_SINGLE})(?![^\n\t;|, ])")
-_DECIMAL_COMMA = re.compile(
-    r"(?<=[\t;| ])[-+]?[\d.]++,\d++(?= *+[\t;|\n]| )|^[-+]?[\d.]++,\d++(?=[\t;| ])", re.MULTILINE
-)
+_NUMBER = r"[-+]?[\d.]++,\d++(?:\.\d++)?"  # With a comma that other separators show to be its own.
+_DECIMAL_COMMA = re.compile(rf"(?m)(?<=[\t;| ]){_NUMBER}(?=[\t;|\n ])|^{_NUMBER}(?=[\t;| ])")
 
 
 class Dialect(NamedTuple):
@@ -57,7 +56,19 @@ def _find_separator(sample: str, habits: Habits) -> str:
     common = [s for s in usual + _SEPARATORS if 2 * sum(s in line for line in lower) >= len(lower)]
     if common:
         return max(common, key=agreement)
-    spaced = sum(len(line.split()) > 1 for line in lower) > len(lower) / 2
-    if spaced and (len(lines[0].split()) > 1 or lines[0] == "q" or "  " in lower[0]):
+    if _is_spaced(lines, lower):
         return " "
     return max("," + _SEPARATORS, key=agreement)
+
+
+def _is_spaced(lines: list[str], lower: list[str]) -> bool:
+    """Whether words are cells. A single column of phrases has one word in its first line, and no
+    line of names above its numbers."""
+    if set(lines[0]) & set(_SEPARATORS):
+        return False
+    if 2 * sum(len(line.split()) > 1 for line in lower) <= len(lower):
+        return False
+    width, digit = len(lower[-1].split()), re.compile(r"\d").search
+    named = any(len(line.split()) == width and not digit(line) for line in lines)
+    opens_with_names = len(lines[0].split()) > 1 or lines[0] == "q"
+    return opens_with_names or (named and all(map(digit, lower)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import takewhile, zip_longest
+from statistics import mode
 from typing import NamedTuple
 
 from jaxlr.errors import Remedy, listing, refusal
@@ -29,6 +30,8 @@ class Head(NamedTuple):
 
 def read_head(rows: list[Row], dialect: Dialect, options: Options, habits: Habits) -> Head:
     """Reads the first rows that are not empty."""
+    if dialect.separator == " " and options.header is None:
+        rows = _from_spaced_header(rows)
     known = _stated_header(rows, options, habits)
     header = known or (rows[0] if _is_from_r(rows, dialect) else _find_header(rows))
     body = [row.cells for row in rows if row.line > header.line]
@@ -47,6 +50,20 @@ def values_as_header(line: int, cells: list[str]) -> Exception:
     fault = f"line {line} holds values ({listing(cells, 4)}), not column names"
     remedies = Remedy("header", 0, "if there is no header"), Remedy("header", line, "if this is it")
     return refusal("header", fault, "", *remedies)
+
+
+def _from_spaced_header(rows: list[Row]) -> list[Row]:
+    """Between spaces, a title is any number of cells, and NumPy's header starts with a #."""
+    width = mode(len(row.cells) for row in rows[len(rows) // 2 :])
+    for at, (line, cells) in enumerate(rows):
+        numeric = [any(map(is_number, row.cells)) for row in (*rows[at + 1 : at + 2], rows[-1])]
+        if cells[0].startswith("#") and numeric == [False, True]:  # A comment, above the names.
+            continue
+        if cells[0] == "#" and len(cells) == width + 1:
+            return [Row(line, cells[1:]), *rows[at + 1 :]]
+        if len(cells) in (width - 1, width) or all(map(is_number, cells)):
+            return rows[at:]
+    return rows
 
 
 def _stated_header(rows: list[Row], options: Options, habits: Habits) -> Row | None:

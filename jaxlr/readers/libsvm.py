@@ -36,12 +36,14 @@ def is_libsvm(sample: str) -> bool:
 
 def read_libsvm(source: Source) -> SparseTable:
     """The whole file."""
+    from scipy.sparse import csr_array
+
     datasets = require("sklearn.datasets", "reading LIBSVM", "files", "scikit-learn")
     with open_text(source) as text, parsing(source, "LIBSVM"):
         X, y = datasets.load_svmlight_file(io.BytesIO(text.read().encode()), zero_based=True)
     whole = (abs(y) < 2**53).all() and not (y % 1).any()
     index = pd.RangeIndex(1, len(y) + 1, name="row")
-    return SparseTable(X, pd.Series(y.astype(int) if whole else y, index, name=LABEL))
+    return SparseTable(csr_array(X), pd.Series(y.astype(int) if whole else y, index, name=LABEL))
 
 
 def as_frame(table: SparseTable) -> pd.DataFrame:

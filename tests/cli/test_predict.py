@@ -175,9 +175,10 @@ def test_a_misspelt_level_is_unseen_even_after_imputing(jaxlr_, people):
     assert "'Rey' (first in line 3)" in jaxlr_("predict m new.csv").err
 
 
-def test_an_empty_first_row_is_told_too(jaxlr_, fit):
-    Path("new.csv").write_text("age,town\n,\n1,Ayr\n")
-    assert "empty rows, from line 2" in jaxlr_("predict m new.csv --id town").err
+@pytest.mark.parametrize(("rows", "line"), [(",\n1,Ayr\n", 2), ("1,Ayr\n,\n", 3)])
+def test_an_empty_first_or_last_row_is_told_too(jaxlr_, fit, rows, line):
+    Path("new.csv").write_text("age,town\n" + rows)
+    assert f"empty rows, from line {line}" in jaxlr_("predict m new.csv --id town").err
 
 
 def test_a_first_row_is_never_taken_for_the_header(jaxlr_, people):

@@ -281,6 +281,8 @@ def test_any_bytes_are_read_or_refused(content):
 @pytest.mark.parametrize("name", ["adult.csv.gz", "penguins.csv", "khan.csv.gz", "default.csv"])
 def test_real_tables_read_as_pandas_reads_them(data_folder, name):
     expected = plain(pd.read_csv(data_folder / name))
+    reals = expected.select_dtypes(float).columns  # pandas 2 rounds these otherwise than `float`.
+    expected[reals] = pd.read_csv(data_folder / name, dtype=object)[reals].astype(float)
     pd.testing.assert_frame_equal(plain(read_table(data_folder / name)), expected, check_exact=True)
 
 
@@ -425,3 +427,20 @@ def test_rs_row_names_come_before_a_table_of_words(names):
     lines = [names, *([row, *(name + row for name in names)] for row in "123")]
     table = read("\n".join(" ".join(f'"{cell}"' for cell in line) for line in lines))
     assert (list(table), table["a"].tolist()) == (["column1", *names], ["a1", "a2", "a3"])
+
+
+@pytest.mark.parametrize(
+    "head", ["Survey\n\na b c", "A survey of the town\na b c", "# a b c", "# from May\na b c"]
+)
+def test_a_title_or_a_comment_sign_above_spaced_columns(head):
+    table = read(head + "\n1 2,5 x\n2 3,5 y\n3 4,5 x\n4 5,5 y\n")
+    assert (list(table), table.iloc[0].tolist()) == (["a", "b", "c"], [1, 2.5, "x"])
+
+
+def test_a_number_at_the_end_of_a_phrase_does_not_hide_the_comma():
+    assert read("the flat,n\nFlat 1,2\nFlat 2,5\n")["n"].tolist() == [2, 5]
+
+
+def test_any_character_may_be_named_as_the_separator():
+    table = read("town§n\nMalmö§1\nAyr\n", separator="§")
+    assert (table["town"].tolist(), table["n"].count()) == (["Malmö", "Ayr"], 1)
