@@ -36,7 +36,7 @@ class Application(NamedTuple):
         """The file's columns for the model's. One trained on an array takes them in order."""
         schema = self.fit.schema
         if schema.named or set(schema.names) <= set(self.names):
-            return find_names(list(dict.fromkeys(map(self._column, schema.names))), self.names)
+            return find_names(self._needed(), self.names)
         spare = {*others, *(self.names[j] for j in padding(self.raw, self.options))}
         columns = [name for name in self.names if name not in spare]
         if len(columns) != len(schema.names):
@@ -49,12 +49,10 @@ class Application(NamedTuple):
     def chunks(self, features: list[str], others: Mapping[str, Rule]) -> Iterator[pd.DataFrame]:
         """The features and `others`, each read by its rule."""
         rules, schema = dict.fromkeys(features, Rule("number")), self.fit.schema
-        columns = dict.fromkeys(map(self._column, schema.names))
-        for column, name in zip(features, columns, strict=True):
+        for column, name in zip(features, self._needed(), strict=True):
             if name in schema.categories:
-                rules[column] = Rule(
-                    "level", known=schema.categories[name].values, categorical=True
-                )
+                levels = schema.categories[name].values
+                rules[column] = Rule("level", known=levels, categorical=True)
         return self.read({**others, **rules})
 
     def read(self, rules: Mapping[str, Rule]) -> Iterator[pd.DataFrame]:
@@ -66,10 +64,12 @@ class Application(NamedTuple):
         )
         return follow(self.raw, rules, options)
 
-    def _column(self, name: str) -> str:
-        """The column that holds a feature: "e" for "e[0]", where it holds vectors."""
-        vectors = name.rpartition("[")[0]
-        return vectors if vectors in self.names and name not in self.names else name
+    def _needed(self) -> list[str]:
+        """The model's columns, with "e" for "e[0]", "e[1]", ... where the file has such vectors."""
+        present = set(self.names)
+        stems = {name: name.rpartition("[")[0] for name in self.fit.schema.names}
+        needed = (stem if n not in present and stem in present else n for n, stem in stems.items())
+        return list(dict.fromkeys(needed))
 
 
 class SparseApplication(NamedTuple):

@@ -86,7 +86,7 @@ def _stray(name: str, word: str, row: int, index: pd.Index) -> Fault:
     if is_failed_formula(word):
         return failed_formula(name, where, [word])
     missing = Remedy("missing_values", [word], "if that means missing")
-    skip = Remedy("skip_lines", [int(index[row])], "if the row is not data")
+    skip = Remedy("skip_lines", [int(index[row])], "if that is a row of units or remarks")
     remedies = DECIMAL_MARKS if is_number(word) else (missing, skip)
     return Fault(
         "word", name, f"column {name!r} is numeric, but holds {where}", "correct it", remedies

@@ -1,8 +1,8 @@
 """What the first rows say about a table: where its header is, and how it writes numbers."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import takewhile, zip_longest
-from statistics import mode
 from typing import NamedTuple
 
 from jaxlr.errors import Remedy, listing, refusal
@@ -54,7 +54,7 @@ def values_as_header(line: int, cells: list[str]) -> Exception:
 
 def _from_spaced_header(rows: list[Row]) -> list[Row]:
     """Between spaces, a title is any number of cells, and NumPy's header starts with a #."""
-    width = mode(len(row.cells) for row in rows[len(rows) // 2 :])
+    ((width, _),) = Counter(len(row.cells) for row in rows[len(rows) // 2 :]).most_common(1)
     for at, (line, cells) in enumerate(rows):
         numeric = [any(map(is_number, row.cells)) for row in (*rows[at + 1 : at + 2], rows[-1])]
         if cells[0].startswith("#") and numeric == [False, True]:  # A comment, above the names.

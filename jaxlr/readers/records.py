@@ -14,7 +14,7 @@ from jaxlr.readers.delimited import ragged
 from jaxlr.readers.matching import UNKNOWN, match
 from jaxlr.readers.options import Options
 from jaxlr.readers.raw import Block, Raw
-from jaxlr.readers.remarks import add_sums, refuse_totals
+from jaxlr.readers.remarks import Sum, refuse_totals, summed
 from jaxlr.storage.threads import in_threads
 
 _THREADED_ROWS = 20_000  # Shorter columns are read in less time than a thread takes to start.
@@ -92,13 +92,13 @@ def read_records(
     raw: Raw, selection: Selection, options: Options, rows: int | None
 ) -> Iterator[Records]:
     """One pass over the file. A chunk is held back until it is known not to end in totals."""
-    held, sums, lined = None, Counter[str](), raw.header_line is not None
+    held, sums, lined = None, dict[str, Sum](), raw.header_line is not None
     read = partial(read_column, decimal=raw.habits.decimal, missing=options.missing_values)
     for index, columns in _data_rows(raw, options, rows) if lined else raw.blocks(rows):
         if not len(index):
             continue
         if held:
-            add_sums(sums, held.columns if lined else {})
+            sums = summed(sums, held.columns if lined else {})
             yield held
         held = Records(index, {name: columns[j] for name, j in selection.wanted.items()})
         texts = {name: c for name, c in held.columns.items() if isinstance(c, np.ndarray)}

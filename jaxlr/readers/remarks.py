@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -62,19 +62,29 @@ def footer(index: pd.Index, columns: Columns, profiles: Mapping[str, Profile]) -
     return [Fault("footer", None, text, "delete it", (_skipping(index, -1),))]
 
 
-def add_sums(sums: Counter[str], columns: Columns) -> None:
-    """Adds a chunk's numbers to the sums of the first columns."""
-    for name, column in islice(columns.items(), _SUMMED_COLUMNS):
-        sums[name] += _sum(column.values)
+class Sum(NamedTuple):
+    """Of some of a column's numbers: their sum, how many are not 0, and the largest size."""
+
+    total: float = 0
+    terms: int = 0
+    largest: float = 0
+
+    def plus(self, values: np.ndarray) -> "Sum":
+        """With these numbers too."""
+        values = values[abs(values) > 0]
+        with np.errstate(all="ignore"):
+            total = self.total + values.sum()
+        return Sum(total, self.terms + len(values), abs(values).max(initial=self.largest))
 
 
-def _sum(values: np.ndarray) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.nansum(values))
+def summed(sums: Mapping[str, Sum], columns: Columns) -> dict[str, Sum]:
+    """The sums of the first columns, with one more chunk."""
+    first = islice(columns.items(), _SUMMED_COLUMNS)
+    return {name: sums.get(name, Sum()).plus(column.values) for name, column in first}
 
 
 def refuse_totals(
-    index: pd.Index, columns: Columns, sums: Counter[str], exempt: Collection[str]
+    index: pd.Index, columns: Columns, sums: Mapping[str, Sum], exempt: Collection[str]
 ) -> None:
     """Looks at the last row, given the `sums` of earlier chunks. In the `exempt` columns,
     "Average" may well be a level."""
@@ -92,18 +102,16 @@ def _total_label(columns: Columns) -> str | None:
     return None
 
 
-def _summing(columns: Columns, sums: Counter[str]) -> str | None:
+def _summing(columns: Columns, sums: Mapping[str, Sum]) -> str | None:
     """Whether most numbers in the last row are their columns' sums, beyond coincidence."""
     ends = {name: c.numbers[c.codes[-1]] for name, c in islice(columns.items(), _SUMMED_COLUMNS)}
     ends = {name: end for name, end in ends.items() if abs(end) > 0}
-    summed = [name for name, end in ends.items() if _is_sum(end, columns[name], sums[name])]
-    return f"it sums column {summed[0]!r}" if len(summed) > len(ends) / 2 else None
+    found = [n for n, end in ends.items() if _is_sum(end, columns[n], sums.get(n, Sum()))]
+    return f"it sums column {found[0]!r}" if len(found) > len(ends) / 2 else None
 
 
-def _is_sum(end: float, column: Column, earlier: float) -> bool:
-    if (abs(column.numbers) > abs(end)).any():
+def _is_sum(end: float, column: Column, earlier: Sum) -> bool:
+    if (abs(column.numbers) > abs(end)).any():  # The usual case, seen in the distinct cells alone.
         return False
-    others = column.values[:-1]
-    telling = (abs(others) > 0).sum() >= 8
-    is_largest = not (abs(others) >= abs(end)).any()
-    return telling and is_largest and math.isclose(end, earlier + _sum(others), rel_tol=1e-4)
+    total, terms, largest = earlier.plus(column.values[:-1])
+    return terms >= 8 and largest < abs(end) and math.isclose(end, total, rel_tol=1e-4)

@@ -112,8 +112,10 @@ def find_encoding(source: Source, usual: str | None = None) -> str:
         blocks = iter(lambda: stream.read(_BLOCK_BYTES) + stream.readline(), b"")
         telling = (block for at, block in enumerate(blocks) if at == 0 or not block.isascii())
         data = b"".join(islice(telling, _MOST_BLOCKS))
-    pages = _CODE_PAGES if usual in (None, *_UNICODE) else (usual,)
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=(*_UNICODE, *pages))
+    known = (*_UNICODE, *(_CODE_PAGES if usual in (None, *_UNICODE) else [usual]))
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=known, no_match_encoding=None
+    )
     return codecs.lookup(found["encoding"] or "utf-8").name
 
 

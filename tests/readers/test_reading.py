@@ -444,3 +444,8 @@ def test_a_number_at_the_end_of_a_phrase_does_not_hide_the_comma():
 def test_any_character_may_be_named_as_the_separator():
     table = read("town§n\nMalmö§1\nAyr\n", separator="§")
     assert (table["town"].tolist(), table["n"].count()) == (["Malmö", "Ayr"], 1)
+
+
+def test_totals_are_seen_in_a_chunk_of_their_own():
+    with pytest.raises(DataError, match="line 26 looks like a row of totals"):
+        read_chunks(io.StringIO(with_line(26, ",105,30300,")), rows=24)
