@@ -146,7 +146,7 @@ def taking(route):
         if route == "sample":
             patch(memory, "BLOCK_VALUES", 200)
             patch(costs, "draw_sample", lambda problem: problem.table.sample(0.4))
-            patch(costs, "rows_for_intercepts", lambda problem: 0.2)
+            patch(costs, "share_for_intercepts", lambda problem: 0.2)
         if route == "no Hessian":
             patch(costs, "hessian_cost", lambda problem, width=None: math.inf)
         yield

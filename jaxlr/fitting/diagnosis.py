@@ -8,10 +8,10 @@ from jaxlr.fitting.formulation import Formulation
 from jaxlr.model.hessians import unpack
 from jaxlr.solver.curvature import Jacobi
 from jaxlr.solver.margins import column_scale, count_moves, count_rivals
-from jaxlr.solver.optimum import Iterate
 from jaxlr.solver.problem import Problem
 from jaxlr.solver.separation import limit_of, unweighted
 from jaxlr.solver.spans import INVOLVED, NullSpace, dependent_columns
+from jaxlr.solver.verdict import Iterate
 
 
 class Diagnosis(NamedTuple):

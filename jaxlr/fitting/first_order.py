@@ -17,9 +17,9 @@ from jaxlr.model.sparse import HostSparse
 from jaxlr.optimizers.epoch_loop import LoopOptions, Validation
 from jaxlr.optimizers.epochs import TrainingProblem, capacity_for, optimize
 from jaxlr.optimizers.gradients import Gradient, choose_gradient, evaluate
-from jaxlr.solver.optimum import SINGLE_TOLERANCE, TOLERANCE
 from jaxlr.solver.outcome import Outcome
 from jaxlr.solver.problem import Evaluation, Problem
+from jaxlr.solver.verdict import SINGLE_TOLERANCE, TOLERANCE
 from jaxlr.storage.blocks import shareable
 from jaxlr.storage.devices import DeviceTable, device_of, to_host
 from jaxlr.storage.memory import HostTable

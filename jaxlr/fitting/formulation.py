@@ -26,7 +26,6 @@ class Formulation(NamedTuple):
     units: Units
     factors: np.ndarray  # The penalty's factor for each stored term.
     moments: Moments | None  # Where the penalty is on standardised columns.
-    has_rare_columns: bool
 
     @property
     def divisor(self) -> float:
@@ -55,7 +54,7 @@ class Formulation(NamedTuple):
         centres = np.zeros(len(penalty.free))
         centres[: len(scaling.scale)] = abs(scaling.centre * scaling.scale)
         table, totals = self.dataset.table.scaled(scaling), self.dataset.class_totals
-        return Problem(table, penalty, totals, centres, has_rare_columns=self.has_rare_columns)
+        return Problem(table, penalty, totals, centres)
 
     def admissible(self, point: np.ndarray, penalty: Penalty) -> np.ndarray:
         """A point with 0 wherever the problem holds one there, and the same logits if possible."""
@@ -73,11 +72,11 @@ def formulate(dataset: Dataset, options: Options) -> Formulation:
     """Chooses working units, and measures what they need."""
     schema = dataset.encoder.schema
     medians = schema.medians if dataset.census.n_imputed else None
-    centred, rare = working_units(dataset.table, len(schema.numeric), medians)
+    centred = working_units(dataset.table, len(schema.numeric), medians)
     scaling = centred if options.intercept else centred._replace(centre=0 * centred.centre)
     measured = measure(dataset, centred) if options.standardize else None
     factors = _factors(options.penalty_factor, schema)
-    return Formulation(dataset, options, Units(scaling, schema), factors, measured, rare)
+    return Formulation(dataset, options, Units(scaling, schema), factors, measured)
 
 
 def measure(dataset: Dataset, scaling: Scaling) -> Moments:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxlr import limits
 from jaxlr.fitting.diagnosis import Diagnosis, diagnose
 from jaxlr.fitting.formulation import Formulation
+from jaxlr.fitting.options import Options
 from jaxlr.fitting.progress import Report
 from jaxlr.fitting.units import with_centred_intercepts
 from jaxlr.model.compiling import may_have_accelerator, without_mesh
@@ -18,10 +19,11 @@ from jaxlr.model.params import Params
 from jaxlr.solver import costs
 from jaxlr.solver.firth import firth_iterates, with_firth
 from jaxlr.solver.history import follow
-from jaxlr.solver.optimum import TOLERANCE, Goal, Iterate, iterates, optimum
+from jaxlr.solver.optimum import iterates, optimum
 from jaxlr.solver.outcome import Outcome
 from jaxlr.solver.problem import Problem, loss_and_gradient
 from jaxlr.solver.spans import dependent_columns, least_norm
+from jaxlr.solver.verdict import TOLERANCE, Goal, Iterate
 from jaxlr.storage.memory import HostTable
 from jaxlr.storage.threads import single_threaded_blas
 
@@ -79,11 +81,9 @@ def by_solver(
     if init is not None:
         start = formulation.admissible(formulation.units.from_user(init), problem.penalty)
         start = problem.penalty.centred(start)
-    elif stopping.patience or stopping.min_improvement is not None:
-        start = problem.origin()  # These rules stop on the way, so the way must not be skipped.
     if stopping.min_improvement:
         stopping = stopping._replace(min_improvement=stopping.min_improvement * divisor)
-    points = (firth_iterates if options.firth else _iterates)(problem, Goal.of(options.tol), start)
+    points = _iterates(problem, options, start)
     shown = None if report is None else lambda step, value: report(step, value / divisor)
     validate = validator(formulation, held_out)
     outcome, last = follow(points, stopping, validate, options.record_params, shown)
@@ -115,14 +115,18 @@ def _with_gradient(formulation: Formulation) -> tuple[Formulation, Problem]:
     )
 
 
-def _iterates(problem: Problem, goal: Goal, start: np.ndarray | None) -> Iterator[Iterate]:
-    """A small fit on a device is one compiled call, if that proves its answer."""
+def _iterates(problem: Problem, options: Options, start: np.ndarray | None) -> Iterator[Iterate]:
+    goal = Goal.of(options.tol)
+    if options.firth:
+        return firth_iterates(problem, goal, start)
     if problem.table.work.compiles and costs.hessian_cost(problem) < costs.COMPILED_LOOP:
         from jaxlr.solver.traceable import in_one_call
 
         if points := in_one_call(problem, goal, start):
             return iter(points)
-    return iterates(problem, goal, start)
+    # These two rules stop on the way, so no part of the way may be skipped.
+    is_watched = options.patience is not None or options.min_improvement is not None
+    return iterates(problem, goal, start, shortcuts=not is_watched)
 
 
 def by_optimizer(
@@ -145,7 +149,7 @@ def by_optimizer(
         """Parameters in the optimizer's units, as they would be returned, with their gap."""
         point = problem.penalty.centred(units.from_user(literal.units.to_user(params)))
         point = units.from_user(units.to_user(unpack(point), dtype))
-        at, proof = problem.evaluate(point), best().certificate
+        at, proof = problem.evaluate(point), best().certificate if best().status else None
         slopes = problem.penalty.pseudo_gradient(point, at.gradient)
         # The slope still shows a difference that is lost in the rounding of the two values.
         above = max(

@@ -15,8 +15,9 @@ from jaxlr.fitting.units import per_class, with_centred_intercepts
 from jaxlr.model.hessians import unpack
 from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array, Params
-from jaxlr.solver.optimum import Goal, Iterate, optimum
+from jaxlr.solver.optimum import optimum
 from jaxlr.solver.problem import Problem
+from jaxlr.solver.verdict import Goal, Iterate
 from jaxlr.storage.table import Table
 
 _TOLERANCE = 1e-9

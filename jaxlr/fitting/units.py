@@ -14,7 +14,6 @@ from jaxlr.storage.table import Table
 
 _FAR_FROM_ZERO = 32  # In deviations. Nearer than this, centring would gain under three digits.
 _EXTREME = 1e50  # A column this large or small is scaled, so that its squares stay in range.
-_RARE = 0.04  # A column that is nonzero in a smaller share of the rows.
 
 
 def _column_sums(batch: Batch) -> tuple[Array, ...]:
@@ -32,8 +31,8 @@ def _count_small(batch: Batch) -> Array:
     return small.transposed_times(1.0 * (batch.weight > 0))
 
 
-def working_units(table: Table, n_numeric: int, fill: np.ndarray | None) -> tuple[Scaling, bool]:
-    """Units that keep the arithmetic accurate, and whether some column is rare.
+def working_units(table: Table, n_numeric: int, fill: np.ndarray | None) -> Scaling:
+    """Units that keep the arithmetic accurate.
 
     Most tables need no change, and are then read as they lie. A few rows suggest which columns to
     centre, such as timestamps, and all rows confirm that the subtraction loses no digit. Means of
@@ -42,20 +41,23 @@ def working_units(table: Table, n_numeric: int, fill: np.ndarray | None) -> tupl
     glimpse, numeric = table.glimpse(), slice(n_numeric)
     scaling = Scaling(np.zeros(n_numeric), np.ones(n_numeric), fill)
     count, sizes, used, *inverses = glimpse.scaled(scaling).total(_column_sums)
-    has_rare_columns = bool((used < _RARE * count).any())
     size = sizes[numeric] / np.maximum(used[numeric], 1)
     if (extreme := (size > _EXTREME) | ((size > 1e-300) & (size < 1 / _EXTREME))).any():
         scaling = scaling._replace(scale=np.where(extreme, 2.0 ** -np.frexp(size)[1], 1))
         inverses = glimpse.scaled(scaling).total(_column_sums)[3:]
     first, second, third = (sums[numeric] for sums in inverses)
     centre, is_tight = first / second, abs(first * third / second**2 - 1) < _FAR_FROM_ZERO**-2
-    far = is_tight & (used[numeric] == count) & (first * centre > 0.05 * count)
+    far = (
+        is_tight
+        & (used[numeric] == count)
+        & (first * centre > np.minimum(count - 0.5, 3.5 + 0.03 * count))
+    )
     if not far.any():
-        return scaling, has_rare_columns
+        return scaling
     centre = np.where(far, centre / scaling.scale, 0)
     relative = table.scaled(Scaling(centre, 1 / np.where(far, centre, 1), fill))
     is_exact = relative.total(_count_small)[numeric] == 0
-    return scaling._replace(centre=centre * is_exact), has_rare_columns
+    return scaling._replace(centre=centre * is_exact)
 
 
 def _targets(batch: Batch, n_classes: int) -> Array:

@@ -152,7 +152,9 @@ def _register_matrices() -> None:
 
 def without_mesh() -> AbstractContextManager[Any]:
     """Leaves any mesh that the caller has set, since jaxlr places its own arrays."""
-    return sys.modules["jax"].set_mesh(None) if "jax" in sys.modules else nullcontext()
+    jax = sys.modules.get("jax")
+    is_set = jax is not None and not jax.sharding.get_abstract_mesh().empty and not under_a_trace()
+    return jax.set_mesh(None) if jax and is_set else nullcontext()
 
 
 def may_have_accelerator() -> bool:

@@ -50,7 +50,7 @@ def pair_grams(params: Params, batch: Batch, link: Any = None) -> Array:
 def _pair_places(n_classes: int) -> np.ndarray:
     """Which pair classes k and l are; for k = l, one past the last."""
     first, second = pairs(n_classes)
-    places = np.full((n_classes, n_classes), len(first))
+    places = np.full((n_classes, n_classes), len(first), np.int32)
     places[first, second] = places[second, first] = np.arange(len(first))
     return places
 

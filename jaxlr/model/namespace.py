@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxlr.model import blas
 from jaxlr.model.params import Array
 
 State = TypeVar("State")
@@ -50,21 +51,29 @@ def stop_gradient(values: Array) -> Array:
     return values if namespace(values) is np else _lax().stop_gradient(values)
 
 
-def get_class(values: Array, y: Array) -> Array:
-    """`values[y[i], i]` for each i."""
-    xp = namespace(values, y)
-    if xp is np:
-        return values[y, np.arange(len(y))]
-    return xp.where(xp.arange(len(values))[:, None] == y, values, 0).sum(0)
+class Labels:
+    """Each row's own class within class-major (K, n) arrays."""
 
+    def __init__(self, y: Array, like: Array) -> None:
+        xp = self.xp = namespace(y, like)
+        if xp is np:
+            self.places = y * np.intp(len(y)) + np.arange(len(y))
+        else:
+            self.places = xp.arange(len(like)).reshape(-1, *[1] * y.ndim) == y
 
-def set_class(values: Array, y: Array, new: Array) -> Array:
-    """`values` with `new[i]` at `[y[i], i]`. A NumPy array is changed in place."""
-    xp = namespace(values, y)
-    if xp is np:
-        values[y, np.arange(len(y))] = new
+    def get(self, values: Array) -> Array:
+        """`values[y[i], i]` for each row i."""
+        if self.xp is np:
+            return values.take(self.places)
+        return self.xp.where(self.places, values, 0).sum(0)
+
+    def set(self, values: Array, new: Array) -> Array:
+        """`values` with `new[i]` at `[y[i], i]`. A NumPy array may be changed in place."""
+        if self.xp is not np:
+            return self.xp.where(self.places, new, values)
+        values = np.ascontiguousarray(values)
+        values.ravel()[self.places] = new
         return values
-    return xp.where(xp.arange(len(values))[:, None] == y, new, values)
 
 
 def segment_sum(values: Array, segments: Array, count: int) -> Array:
@@ -76,9 +85,7 @@ def segment_sum(values: Array, segments: Array, count: int) -> Array:
     if xp is not np:
         sums = xp.zeros((count, *values.shape[:-1]), values.dtype)
         return sums.at[segments].add(values.T, mode="promise_in_bounds")
-    if values.ndim == 2:
-        return np.stack([segment_sum(row, segments, count) for row in values], 1)
-    return sum((np.bincount(column, values, count) for column in segments), np.zeros(count))
+    return blas.segment_sum(values, segments, count)
 
 
 def map_rows(function: Callable[[Array], Array], stack: Array, batch_size: int = 1) -> Array:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from jaxlr.model import blas
 from jaxlr.model.namespace import as_laid_out, contract, map_rows, namespace, segment_sum
 from jaxlr.model.params import Array
 
@@ -65,26 +66,24 @@ class Dense:
         return self.values.shape
 
     def times(self, coef: Array) -> Array:
+        if namespace(self.values, coef) is np:
+            return blas.times(self.values, coef)
         return contract(as_laid_out(coef.T), self.values, 1)
 
     def transposed_times(self, rows: Array) -> Array:
+        if namespace(self.values, rows) is np:
+            return blas.transposed_times(self.values, rows)
         return as_laid_out(contract(rows, self.values)).T
 
     def grams(self, weights: Array) -> Array:
-        X, (n, d), xp = self.values, self.shape, namespace(self.values, weights)
-        if d < 2 * len(weights) and n * d * d <= _MAX_GRAM_ELEMENTS:
-            first, second = np.triu_indices(d)
-            place = np.zeros((d, d), int)
-            place[first, second] = place[second, first] = np.arange(len(first))
-            return contract(weights, X.T[first] * X.T[second], 1)[:, place]
-
-        def gram(weight: Array) -> Array:
-            if xp is not np or weight.min(initial=0) < 0:
-                return contract(weight * X.T, X)
-            root = np.sqrt(weight) * X.T
-            return root @ root.T  # BLAS then computes only one triangle.
-
-        return map_rows(gram, xp.asarray(weights), max(1, _MAX_GRAM_ELEMENTS // max(1, n * d)))
+        X, (n, d) = self.values, self.shape
+        if namespace(X, weights) is np:
+            return blas.grams(X, weights)
+        if d < len(weights) and n * d * d <= _MAX_GRAM_ELEMENTS:
+            outer = (X[:, :, None] * X[:, None, :]).reshape(n, d * d)
+            return contract(weights, outer).reshape(len(weights), d, d)
+        batch_size = max(1, _MAX_GRAM_ELEMENTS // max(1, n * d))
+        return map_rows(lambda weight: contract(weight * X.T, X), weights, batch_size)
 
     def entrywise(self, function: Callable[[Array], Array]) -> "Dense":
         return Dense(function(self.values))
@@ -123,8 +122,11 @@ class Coded:
 
     def times(self, coef: Array) -> Array:
         d, xp = self.numeric.shape[1], namespace(coef, self.codes)
-        effects = xp.take(coef[d:].T, self.codes.T, axis=-1, mode="clip")
-        return self.numeric.times(coef[:d]) + effects.sum(-2)
+        if xp is np:
+            effects = blas.indicators(self.codes, self.n_levels, False) @ coef[d:]
+        else:
+            effects = xp.asarray(coef[d:]).at[self.codes.T].get(mode="promise_in_bounds").sum(0)
+        return self.numeric.times(coef[:d]) + effects.T
 
     def transposed_times(self, rows: Array) -> Array:
         levels = segment_sum(rows, self.codes.T, self.n_levels)
@@ -133,7 +135,7 @@ class Coded:
     def grams(self, weights: Array) -> Array:
         (d, size), codes = (self.numeric.shape[1], self.n_levels), self.codes.T
         xp, (first, second) = namespace(weights, codes), np.triu_indices(len(codes), 1)
-        cells = codes[first] * size + codes[second]
+        cells = (self.codes.take(first, 1) * size + self.codes.take(second, 1)).T
 
         def level_rows(weight: Array) -> Array:
             pairs = segment_sum(weight, cells, size**2).reshape(size, size)

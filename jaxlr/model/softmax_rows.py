@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from jaxlr.model.namespace import get_class, namespace, set_class, stop_gradient
+from jaxlr.model.namespace import Labels, namespace, stop_gradient
 from jaxlr.model.params import Array
 
 
@@ -64,10 +64,10 @@ def loss_and_residual(z: Array, y: Array) -> tuple[Array, Array]:
     if y.ndim == z.ndim:
         P, Y = probabilities(z), targets(z, y)
         return cross_entropy(z, y), P * others(Y) - Y * others(P)
-    xp, d = namespace(z, y), _shifted(z)
-    own, odds = get_class(d, y), set_class(xp.exp(d), y, 0)
+    xp, d, labels = namespace(z, y), _shifted(z), Labels(y, z)
+    own, odds = labels.get(d), labels.set(xp.exp(d), 0)
     rivals, own_odds = odds.sum(0), xp.exp(own)
-    residual = set_class(odds, y, -rivals)
+    residual = labels.set(odds, -rivals)
     residual /= rivals + own_odds
     return xp.log1p(rivals + (own_odds - 1)) - own, residual
 
@@ -75,7 +75,7 @@ def loss_and_residual(z: Array, y: Array) -> tuple[Array, Array]:
 @cache
 def pairs(n_classes: int) -> tuple[np.ndarray, ...]:
     """The classes k and l of each pair k < l."""
-    return np.triu_indices(n_classes, 1)
+    return tuple(index.astype(np.int32) for index in np.triu_indices(n_classes, 1))
 
 
 def pair_products(v: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
+from jaxlr.model.blas import compressed
 from jaxlr.model.namespace import namespace, segment_sum
 from jaxlr.model.params import Array
 from jaxlr.model.products import Matrix, Scaling
@@ -25,10 +26,8 @@ class HostSparse:
         return np.ascontiguousarray((self.values @ np.asarray(coef)).T)
 
     def transposed_times(self, rows: Array) -> Array:
-        from scipy.sparse import csc_array
-
         X = self.values
-        transposed = _filled(csc_array(X.shape[::-1]), X.data, X.indices, X.indptr)
+        transposed = compressed(True, X.shape[::-1], X.data, X.indices, X.indptr)
         return transposed @ np.asarray(rows).T
 
     def grams(self, weights: Array) -> Array:
@@ -73,14 +72,8 @@ class HostSparse:
         return cast(Matrix, Triplets(X.data, row, X.indices, X.indptr, X.shape, room))
 
 
-def _filled(empty: Any, data: np.ndarray, indices: np.ndarray, starts: np.ndarray) -> Any:
-    """A matrix on these very arrays. SciPy's constructors and `.T` copy a view of a larger one."""
-    empty.data, empty.indices, empty.indptr = data, indices, starts
-    return empty
-
-
 def _shared(like: Any, data: np.ndarray, indices: np.ndarray, starts: np.ndarray) -> HostSparse:
-    return HostSparse(_filled(type(like)((len(starts) - 1, like.shape[1])), data, indices, starts))
+    return HostSparse(compressed(False, (len(starts) - 1, like.shape[1]), data, indices, starts))
 
 
 @dataclass(frozen=True)

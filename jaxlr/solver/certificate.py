@@ -40,6 +40,11 @@ class Effort(NamedTuple):
     with_ridge: bool = True  # Whether the step also moves entries under ridge, which need none.
     max_iterations: int = 0  # Of conjugate gradients; 0 if `curvature` is the exact Hessian.
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether `curvature` is the Hessian of all rows, at the very point."""
+        return self.rows is None and not self.max_iterations
+
 
 def certify(
     problem: Problem, point: Array, at: Evaluation, allowed: Array, effort: Effort
@@ -73,8 +78,9 @@ def certify(
         )
     else:
         step = precondition(downhill)
-    still = whole * eps**0.32  # A change in a logit that counts as none: 1e-5 in float64.
-    dual = problem.table.total(_dual_sums, point, problem.barrier, step, still)
+    # An error that counts as none: 1e-5 in float64, or its root where a last Newton step squares it.
+    still = eps ** (0.2 if effort.is_exact else 0.32)
+    dual = problem.table.total(_dual_sums, point, problem.barrier, step, whole * still)
     slopes = slopes + dual.change
     if (
         effort.max_iterations
@@ -103,7 +109,9 @@ def certify(
         lambda: _hidden_gap(problem, point, effort, face, errors),
         (xp.zeros_like(gap), xp.zeros_like(point)),
     )
-    is_balanced = (abs(penalty.pseudo_gradient(point, at.gradient)) <= eps**0.36 * sizes).all()
+    # Each slope is small beside what it sums, or the ridge alone shows the coefficient's error small.
+    negligible = still / 3 * (sizes + penalty.l2 * abs(point * (penalty.l2 > 0)).max())
+    is_balanced = (abs(penalty.pseudo_gradient(point, at.gradient)) <= negligible).all()
     return Certificate((gap**0.5 + hidden**0.5) ** 2, is_balanced & (dual.moved == 0), null)
 
 

@@ -14,6 +14,9 @@ MAX_ITERATIONS = 2000  # Of conjugate gradients in one solve.
 PYTHON = 60_000  # The interpreter's part in a step, apart from the pass.
 FREE = 1e6  # Curvature this cheap is measured at once: a whole small fit takes as long.
 ADVANCE = 8  # Curvature may cost as much as the steps so far, and this many more.
+CHEAP_PROOF = (
+    5  # In steps: a Hessian that costs less is measured for a proof without a second look.
+)
 FIRST_LOOK = 12  # Steps before separation is first looked for. Most finite fits have ended by then.
 COMPILED_LOOP = 1.5e6  # With `jit`, a fit whose Hessian costs less than this is one compiled call.
 ACCELERATOR = 1e8  # A pass that takes this long repays a second of compiling for an accelerator.
@@ -53,11 +56,16 @@ def hessian_cost(problem: Problem, width: int | None = None) -> float:
     return grams_cost(problem, n_pairs, width) + factor_cost(size)
 
 
-def woodbury_cost(problem: Problem, has_kernel: bool) -> float:
-    """X Xᵀ, a factor for each class, and the two passes that it adds to each of some 15 steps."""
-    n = problem.table.n_rows
-    kernel = 0 if has_kernel else n * n * problem.table.work.kernel
-    return kernel + factor_cost(n, _n_logits(problem)) + 2 * step_cost(problem)
+def steps_before_row_space(problem: Problem) -> float:
+    """On a wide table with ridge: the steps that cost as much as moving to the span of its rows.
+
+    Few problems end within 50 steps, so a move that costs less than those is made at once.
+    """
+    (l2, l1, _), n = problem.penalty, problem.table.n_rows
+    if l1 is not None or len(l2) < 1.5 * n or not l2[:-1].all():
+        return math.inf
+    steps = (n * n * problem.table.work.kernel + factor_cost(n)) / step_cost(problem)
+    return 0 if steps < 50 else steps
 
 
 def secant_memory(problem: Problem) -> int:
@@ -71,12 +79,12 @@ def draw_sample(problem: Problem) -> Table | None:
     if step < 3e5:
         return None
     needed = max(2000, 20 * math.prod(problem.shape))
-    count = max(needed, min(2 * n * step / hessian_cost(problem), n / 16))
+    count = max(needed, min(2 * n * step / hessian_cost(problem), n / 16, 100_000))
     return problem.table.sample(count / n) if count <= n / 5 else None
 
 
-def rows_for_intercepts(problem: Problem) -> float:
+def share_for_intercepts(problem: Problem) -> float:
     """The share of the rows that is enough for a Newton step in the intercepts alone."""
     if step_cost(problem) < 3e5:
         return 1.0
-    return min(1.0, max(200, 10 * len(problem.class_totals)) / problem.table.n_rows)
+    return min(1.0, max(50, 10 * len(problem.class_totals)) / problem.table.n_rows)

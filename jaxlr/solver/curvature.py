@@ -12,7 +12,6 @@ from jaxlr.model.hessians import assemble, pack, pair_grams, row_mass, unpack, w
 from jaxlr.model.namespace import contract, namespace
 from jaxlr.model.objective import Batch, batch_logits, sum_over_rows
 from jaxlr.model.params import Array
-from jaxlr.model.products import Dense
 from jaxlr.solver.barrier import Barrier, row_maths
 from jaxlr.solver.linear import Operator, cholesky_solver, inverse_matrix
 from jaxlr.solver.problem import Penalty, Problem
@@ -85,49 +84,54 @@ def _variances(point: Array, barrier: Barrier | None, batch: Batch) -> Array:
     return row_mass(batch) * row_maths(point, barrier, batch).variance(z)
 
 
-def _class_grams(point: Array, barrier: Barrier | None, batch: Batch) -> Array:
-    return weighted_grams(batch.X, _variances(point, barrier, batch))
+def _means(sums: Array, face: Array) -> Array:
+    """Each class's curvature-weighted column means, where the face has an intercept to absorb them."""
+    xp, is_intercept = namespace(sums), np.arange(sums.shape[-1])[::-1] == 0
+    means = sums / xp.maximum(sums[..., -1:], _least(sums))
+    return means * (face & face[..., -1:] & ~is_intercept)
 
 
-class BlockDiagonal(NamedTuple):
-    """Softmax only: each class's own block of the Hessian."""
+def _after_centring(means: Array, inverse: Operator) -> Operator:
+    """The preconditioner for the columns as they are, from that for the centred ones."""
+    is_intercept = np.arange(means.shape[-1])[::-1] == 0
 
-    matrix: np.ndarray  # (K, d + 1, d + 1)
+    def apply(v: Array) -> Array:
+        step = inverse(v - means * v[..., -1:])
+        return step - is_intercept * (means * step).sum(-1, keepdims=True)
 
-    @staticmethod
-    def measure(problem: Problem, point: np.ndarray) -> "BlockDiagonal":
-        """One pass."""
-        block = gram_block(problem, *point.shape)
-        return BlockDiagonal(problem.table.total(_class_grams, point, problem.barrier, block=block))
-
-    def inverse(self, penalty: Penalty, face: np.ndarray) -> Operator:
-        parts = zip(self.matrix, face, strict=True)
-        solvers = [cholesky_solver(block, penalty.l2, kept) for block, kept in parts]
-        return lambda v: np.array([solve(row) for solve, row in zip(solvers, v, strict=True)])
+    return apply
 
 
-def _mean_gram(point: Array, barrier: Barrier | None, batch: Batch) -> tuple[Array, Array]:
+def _least(like: Array) -> float:
+    return float(namespace(like).finfo(like.dtype).tiny) ** 0.5
+
+
+def _pooled_gram(point: Array, barrier: Barrier | None, batch: Batch) -> tuple[Array, Array]:
     variances = _variances(point, barrier, batch)
-    return weighted_grams(batch.X, variances.mean(0)[None])[0], variances.sum(1)
+    gram = weighted_grams(batch.X, variances.sum(0)[None])[0]
+    return gram, pack(sum_over_rows(batch.X, variances))
 
 
 class Kronecker(NamedTuple):
-    """Softmax only: the mean of the classes' blocks, times each class's share of the curvature."""
+    """Softmax only: each class's block from its own column means, and one covariance for all."""
 
-    matrix: np.ndarray
-    shares: np.ndarray
+    matrix: np.ndarray  # The sum of the classes' blocks.
+    sums: np.ndarray  # The intercept's row of each block.
 
     @staticmethod
     def measure(problem: Problem, point: np.ndarray) -> "Kronecker":
         """One pass."""
         block = gram_block(problem, 1, point.shape[-1])
-        gram, sums = problem.table.total(_mean_gram, point, problem.barrier, block=block)
-        return Kronecker(gram, np.fmax(sums / sums.mean(), 1e-3))
+        return Kronecker(*problem.table.total(_pooled_gram, point, problem.barrier, block=block))
 
     def inverse(self, penalty: Penalty, face: np.ndarray) -> Operator:
-        kept = face.any(0)
-        inverse = inverse_matrix(self.matrix * kept * kept[:, None], penalty.l2 + ~kept)
-        return lambda v: (face * v) @ inverse * face / self.shares[:, None]
+        means, totals, kept = _means(self.sums, face), self.sums[:, -1:], face.any(0)
+        between = means.T @ (totals * means)
+        between[-1] = between[:, -1] = (totals * means).sum(0)
+        within = (self.matrix - between) * kept * kept[:, None] / len(means)
+        inverse = inverse_matrix(within, penalty.l2 + 1e-13 * self.matrix.diagonal() + ~kept)
+        scale = face / np.fmax(totals / totals.mean(), 1e-3)
+        return _after_centring(means, lambda v: (face * v) @ inverse * scale)
 
 
 def _diagonal_sums(point: Array, barrier: Barrier | None, batch: Batch) -> tuple[Array, Array]:
@@ -146,57 +150,9 @@ class Jacobi(NamedTuple):
         """One pass."""
         return Jacobi(*problem.table.total(_diagonal_sums, point, problem.barrier))
 
-    def diagonal(self, like: Array) -> Array:
-        """The diagonal, in the shape of a point."""
-        return self.squares
-
     def inverse(self, penalty: Penalty, face: Array) -> Operator:
-        xp, is_intercept = namespace(self.sums), np.arange(self.sums.shape[-1])[::-1] == 0
-        info = xp.finfo(self.sums.dtype)
-        least = float(info.tiny) ** 0.5
-        means = self.sums / xp.maximum(self.sums[..., -1:], least)
-        means = means * (face & face[..., -1:] & ~is_intercept)
-        variance = xp.maximum(self.squares - means * self.sums, 64 * info.eps * self.squares)
-        scale = face / xp.maximum(variance + penalty.l2, least)
-
-        def apply(v: Array) -> Array:
-            centred = scale * (v - means * v[..., -1:])
-            return centred - is_intercept * (means * centred).sum(-1, keepdims=True)
-
-        return apply
-
-
-class Woodbury(NamedTuple):
-    """With ridge and far more columns than rows: each class's block, inverted through X Xᵀ."""
-
-    X: Dense
-    kernel: np.ndarray  # X · diag(1 / l2) · Xᵀ, times the least l2.
-    roots: np.ndarray  # The square roots of the rows' weighted variances.
-
-    @staticmethod
-    def measure(problem: Problem, point: np.ndarray, earlier: Curvature | None) -> "Woodbury":
-        """One pass, and the kernel unless an `earlier` form has it."""
-        batch, l2 = problem.table.whole(), problem.penalty.l2[:-1]
-        roots = np.sqrt(_variances(point, problem.barrier, batch))
-        if isinstance(earlier, Woodbury):
-            return earlier._replace(roots=roots)
-        rows = batch.X.values if l2.min() == l2.max() else batch.X.values * np.sqrt(l2.min() / l2)
-        return Woodbury(batch.X, rows @ rows.T, roots)
-
-    def inverse(self, penalty: Penalty, face: np.ndarray) -> Operator:
-        roots, l2 = np.atleast_2d(self.roots), penalty.l2[:-1]
-        # The identity subtracts nearly equal numbers, so a very weak ridge is strengthened here.
-        least = max(l2.min(), 1e-11 * (roots**2 @ self.kernel.diagonal()).max())
-        # The intercept has no ridge, and stands here with one too weak to matter.
-        weak = penalty.free[-1] * (self.kernel.diagonal().mean() / least + 1 / (roots**2).mean())
-        compliance, kernel = np.append(l2.min() / least / l2, weak), self.kernel / least + weak
-        solvers = [cholesky_solver(kernel * root * root[:, None], 1.0) for root in roots]
-
-        def apply(v: np.ndarray) -> np.ndarray:
-            plain = face * compliance * v
-            rows = np.atleast_2d(self.roots * batch_logits(unpack(plain), self.X))
-            solved = np.array([solve(row) for solve, row in zip(solvers, rows, strict=True)])
-            back = sum_over_rows(self.X, self.roots * solved.reshape(self.roots.shape))
-            return plain - face * compliance * pack(back)
-
-        return apply
+        xp, means = namespace(self.sums), _means(self.sums, face)
+        rounding = 64 * xp.finfo(means.dtype).eps * self.squares
+        variance = xp.maximum(self.squares - means * self.sums, rounding)
+        scale = face / xp.maximum(variance + penalty.l2, _least(means))
+        return _after_centring(means, lambda v: scale * v)

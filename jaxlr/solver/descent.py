@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from jaxlr.solver.curvature import Curvature, FullHessian
 from jaxlr.solver.lbfgs import secant
 from jaxlr.solver.linear import Operator
 from jaxlr.solver.problem import Penalty, Problem
-from jaxlr.solver.schedule import Schedule, measure, options_for
+from jaxlr.solver.schedule import Option, Schedule, measure, options_for
 from jaxlr.solver.step import (
     Direction,
     Preconditioner,
@@ -33,6 +32,7 @@ class Descent(NamedTuple):
     direction: Direction
     schedule: Schedule
     gain: float  # By how much a step has lately lowered the logarithm of the predicted decrease.
+    cheapest_hessian: Option | None
 
     @property
     def has_exact_hessian(self) -> bool:
@@ -67,7 +67,7 @@ def descend(
     penalty, memory = problem.penalty, costs.secant_memory(problem)
     schedule, options = (
         Schedule(costs.step_cost(problem)),
-        options_for(problem, state, sample, curvature),
+        options_for(problem, state, sample),
     )
     model = curvature and preconditioner(curvature, penalty)
     decreases: list[float] = []
@@ -81,7 +81,7 @@ def descend(
                 direction = None
         if direction is None:
             curvature, schedule = (
-                measure(best, problem, state.point, curvature),
+                measure(best, problem, state.point),
                 schedule.measured(best),
             )
             model = preconditioner(curvature, penalty)
@@ -90,7 +90,9 @@ def descend(
             direction = search_direction(problem, state, model)
         assert curvature is not None
         decreases.append(direction.decrease)
-        yield Descent(state, curvature, direction, schedule, schedule.gain(decreases))
+        yield Descent(
+            state, curvature, direction, schedule, schedule.gain(decreases), _cheapest(options)
+        )
 
         moved, accepted = line_search(problem, state, direction)
         idle = 0 if moved.at.value < lowest or decreases[-1] <= min(decreases) else idle + 1
@@ -99,8 +101,12 @@ def descend(
         pair = secant(moved.point - state.point, moved.at.gradient - state.at.gradient)
         state = moved._replace(secants=(*state.secants, *pair)[-memory:])
         lowest, schedule = min(lowest, state.at.value), schedule.stepped()
-        if penalty.l1 is not None or schedule.steps_since == 1:
-            options = options_for(problem, state, sample, curvature)
+        if penalty.l1 is not None:  # The working set changes.
+            options = options_for(problem, state, sample)
+
+
+def _cheapest(options: list[Option]) -> Option | None:
+    return next((option for option in reversed(options) if option.form is FullHessian), None)
 
 
 def _misses_columns(curvature: Curvature | None, penalty: Penalty, state: SolverState) -> bool:
@@ -111,13 +117,10 @@ def _misses_columns(curvature: Curvature | None, penalty: Penalty, state: Solver
     return bool(np.delete(slopes, curvature.columns, -1).any())
 
 
-def warm_start(problem: Problem, sample: Table) -> np.ndarray:
-    """A sample's optimum, as closely as the sample's own noise deserves."""
-    share = sample.n_rows / problem.table.n_rows
-    small = Problem(sample, problem.penalty.times(share), share * problem.class_totals)
-    noise = 0.1 * math.prod(problem.shape) * problem.class_totals.sum() / problem.table.n_rows
-    origin = problem.origin()
-    for descent in islice(descend(small, SolverState(origin, small.evaluate(origin)), 1e-6), 40):
-        if descent.direction.decrease < noise:
-            break
-    return descent.state.point
+def ridge_bound(problem: Problem, state: SolverState) -> float:
+    """‖g‖² / 2 l2: about the gap that a proof gives whose step is in the intercepts alone."""
+    penalty = problem.penalty
+    if penalty.free[:-1][penalty.l2[:-1] == 0].any():
+        return math.inf
+    slopes = penalty.pseudo_gradient(state.point, state.at.gradient)
+    return (slopes**2 / np.where(penalty.l2 > 0, 2 * penalty.l2, math.inf)).sum()

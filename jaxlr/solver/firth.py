@@ -12,10 +12,11 @@ from jaxlr.model.objective import Batch, batch_logits, sum_over_rows
 from jaxlr.model.params import Array
 from jaxlr.solver.curvature import FullHessian, gram_block
 from jaxlr.solver.descent import descend
-from jaxlr.solver.optimum import MAX_STEPS, Goal, Iterate
+from jaxlr.solver.optimum import MAX_STEPS
 from jaxlr.solver.problem import Evaluation, Problem, loss_and_gradient
 from jaxlr.solver.spans import NullSpace
 from jaxlr.solver.step import SolverState
+from jaxlr.solver.verdict import Goal, Iterate
 from jaxlr.storage.table import Table
 
 
@@ -86,11 +87,11 @@ def _far_starts(problem: Problem) -> list[np.ndarray]:
 def _run(problem: Problem, goal: Goal, start: np.ndarray, known: list[Iterate]) -> list[Iterate]:
     """Descends until the predicted decrease is negligible, or it is bound for a `known` optimum."""
     size, state = problem.value_without_x(), SolverState(start, problem.evaluate(start))
-    aim, run = goal.tol**2 if goal.settle else goal.aim, []
+    aim, run = goal.tol**2 if goal.settle else goal.tol / 4, []
     if not np.isfinite(state.at.value):
         return [Iterate(*state[:2])]
     for state, _, direction, *_ in islice(descend(problem, state, aim), MAX_STEPS + 1):
-        status = "converged" if direction.decrease < goal.aim * size else None
+        status = "converged" if direction.decrease < goal.tol / 4 * size else None
         run.append(Iterate(*state[:2], status=status))  # type: ignore[arg-type]
         reach = abs(direction.step).max()
         if direction.decrease < aim * size or any(

@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxlr.model.hessians import unpack
 from jaxlr.model.params import Params
-from jaxlr.solver.optimum import MAX_STEPS, Iterate
+from jaxlr.solver.optimum import MAX_STEPS
 from jaxlr.solver.outcome import History, Outcome, Status, Stopping
+from jaxlr.solver.verdict import Iterate
 
 
 def follow(
@@ -57,7 +58,8 @@ def follow(
         params=Params(*map(np.stack, zip(*trail, strict=True))) if trail else None,
     )
     loss, status = float(current.at.value), status or current.status or "stalled"
-    gap = None if current.certificate is None else float(current.certificate.gap / (loss or 1))
+    proof = current.certificate if current.status else None
+    gap = None if proof is None else float(proof.gap / (loss or 1))
     return Outcome(unpack(current.point), loss, status, step, history, gap), current
 
 

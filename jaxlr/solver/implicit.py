@@ -15,9 +15,9 @@ from jaxlr.model.objective import Batch, data_loss, link_of, objective
 from jaxlr.model.params import Array, Params, class_shape
 from jaxlr.model.products import Scaling
 from jaxlr.solver.linear import solve_to
-from jaxlr.solver.optimum import SINGLE_TOLERANCE, TOLERANCE
 from jaxlr.solver.problem import Penalty, Problem
 from jaxlr.solver.traceable import curvature_at, max_iterations, newton
+from jaxlr.solver.verdict import SINGLE_TOLERANCE, TOLERANCE
 from jaxlr.storage.table import OneBatch
 
 
@@ -172,8 +172,9 @@ def _implicit_derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
             primals[2:],
             tangents[2:],
         )
-        change = -_solve_hessian(_problem(batch, penalty, point), point, push)
-        return point, change * nan_unless(converged, point.dtype)
+        # The solver drops a NaN that it is given, and reverse mode reaches it from the other side.
+        valid = nan_unless(converged, point.dtype)
+        return point, -valid * _solve_hessian(_problem(batch, penalty, point), point, valid * push)
 
 
 def _solve_hessian(problem: Problem, point: Array, vector: Array) -> Array:

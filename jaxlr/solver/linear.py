@@ -39,6 +39,12 @@ def _cholesky(matrix: np.ndarray) -> np.ndarray:
     return factor
 
 
+def cholesky_factor(matrix: np.ndarray) -> np.ndarray:
+    """The lower-triangular L for which L Lᵀ is the matrix, to within its damping."""
+    scaled, scale = _equilibrated(matrix, 0.0)
+    return np.tril(_cholesky(scaled)) / scale[:, None]
+
+
 def cholesky_solver(matrix: Array, added: Array, kept: Array | None = None) -> Operator:
     """v ↦ (matrix + diag(added))⁻¹ v within the `kept` entries, and 0 outside them."""
     xp = namespace(matrix)

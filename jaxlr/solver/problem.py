@@ -106,7 +106,6 @@ class Problem(NamedTuple):
     centres: Array = 0.0  # The size of what was subtracted from each column.
     measure: Callable[[Any, Array], Evaluation] | None = None  # Replaces `loss_and_gradient`.
     barrier: Barrier | None = None
-    has_rare_columns: bool = False  # Whether a sample of the rows may all but miss some.
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlr.model.namespace import tree_map
+from jaxlr.model.objective import Batch
+from jaxlr.model.params import Array
 from jaxlr.solver import costs
 from jaxlr.solver.curvature import (
-    BlockDiagonal,
     Curvature,
     FullHessian,
     Jacobi,
     Kronecker,
-    Woodbury,
 )
 from jaxlr.solver.problem import Problem
 from jaxlr.solver.step import SolverState
@@ -45,9 +46,7 @@ class Option(NamedTuple):
         )
 
 
-def options_for(
-    problem: Problem, state: SolverState, sample: Table | None, earlier: Curvature | None = None
-) -> list[Option]:
+def options_for(problem: Problem, state: SolverState, sample: Table | None) -> list[Option]:
     """The ways to measure curvature that fit in memory, the most accurate first."""
     penalty, (*classes, width), options = problem.penalty, problem.shape, []
     columns = _working_set(problem, state)
@@ -59,14 +58,10 @@ def options_for(
         options.append(
             Option(FullHessian, min(whole, some), rows, columns if some < whole else None)
         )
-    if penalty.l1 is None and (penalty.l2[:-1] > 0).all() and problem.table.n_rows < width:
-        cost = costs.woodbury_cost(problem, isinstance(earlier, Woodbury))
-        options.insert(0 if cost < options[0].cost else len(options), Option(Woodbury, cost))
     if classes and penalty.l1 is None:
-        for form, n_grams, n_factors in (BlockDiagonal, *classes, *classes), (Kronecker, 1, 3):
-            for rows in (None,) if sample is None else (None, sample):
-                grams = costs.grams_cost(problem._replace(table=rows or problem.table), n_grams)
-                options.append(Option(form, grams + costs.factor_cost(width, n_factors), rows))
+        for rows in (None,) if sample is None else (None, sample):
+            gram = costs.grams_cost(problem._replace(table=rows or problem.table), 1)
+            options.append(Option(Kronecker, gram + costs.factor_cost(width, 3), rows))
     options.append(Option(Jacobi, 2 * costs.step_cost(problem)))
     return [option for option in options if option.cost < math.inf]
 
@@ -81,23 +76,27 @@ def _working_set(problem: Problem, state: SolverState) -> np.ndarray | None:
     return np.sort(np.argpartition(-pull, count - 1)[:count])
 
 
-def measure(
-    option: Option, problem: Problem, point: np.ndarray, earlier: Curvature | None = None
-) -> Curvature:
+def measure(option: Option, problem: Problem, point: np.ndarray) -> Curvature:
     """The option's curvature at a point. A sample's is extrapolated to all rows."""
-    if option.form is Woodbury:
-        return Woodbury.measure(problem, point, earlier)
     extra = () if option.columns is None else (option.columns,)
     if option.sample is None:
         return option.form.measure(problem, point, *extra)
     curvature = option.form.measure(problem._replace(table=option.sample), point, *extra)
-    matrix = curvature.matrix * (problem.table.n_rows / option.sample.n_rows)
-    if problem.has_rare_columns:  # The sample says little about those, so all rows top them up.
-        exact = Jacobi.measure(problem, point).squares[..., *(extra or [slice(None)])]
-        diagonal = np.einsum("...ii->...i", matrix)
-        exact = exact.mean(0) if option.form is Kronecker else exact.reshape(diagonal.shape)
-        diagonal += np.where(exact > 2 * diagonal, exact - diagonal, 0)
-    return curvature._replace(matrix=matrix)
+    share = share_of(problem, option.sample)
+    curvature = tree_map(lambda sums: sums / share if sums.dtype == float else sums, curvature)
+    # A column that the sample misses stays still, until all rows are looked at.
+    diagonal = np.einsum("...ii->...i", curvature.matrix)
+    diagonal[diagonal == 0] = diagonal.max()
+    return curvature
+
+
+def share_of(problem: Problem, sample: Table) -> float:
+    """The sample's share of the weight."""
+    return sample.total(_weight) / problem.class_totals.sum()
+
+
+def _weight(batch: Batch) -> Array:
+    return batch.weight.sum()
 
 
 class Schedule(NamedTuple):
@@ -124,6 +123,8 @@ class Schedule(NamedTuple):
     def is_due(self, best: Option, decreases: list[float], target: float) -> bool:
         """Whether measuring `best` now would save more steps than it costs."""
         price, is_same = best.cost / self.step_cost, best.is_like(self.current)
+        if best.is_exact and price < 0.8 and decreases[-1] > target * 1e-4:
+            return True
         # The same form is not measured again until its steps have paid half its price. The wait
         # widens, so that the secants get to learn what the form leaves out.
         wait = self.measurements // 8 if best.form is FullHessian else 2 + 0.7 * self.steps

@@ -73,7 +73,7 @@ def search_direction(problem: Problem, state: SolverState, model: Preconditioner
     """The step to the minimum of the quadratic model, L1 penalty included."""
     (point, at, secants, _), penalty = state, problem.penalty
     if penalty.l1 is None:
-        face = namespace(point).broadcast_to(penalty.free, point.shape)
+        face = penalty.free & namespace(point).ones(point.shape, bool)
         step = centred_on(face, -two_loop(at.gradient, secants, model.inverse(face)))
     else:
         step = lasso_step(penalty, point, at.gradient, secants, *model)

@@ -13,9 +13,9 @@ from jaxlr.solver import costs
 from jaxlr.solver.certificate import Certificate, Effort, certify
 from jaxlr.solver.curvature import FullHessian, Jacobi
 from jaxlr.solver.margins import margins
-from jaxlr.solver.optimum import Goal, Iterate
 from jaxlr.solver.problem import Evaluation, Penalty, Problem
 from jaxlr.solver.step import Preconditioner, SolverState, line_search, newton_cg, search_direction
+from jaxlr.solver.verdict import Goal, Iterate
 from jaxlr.storage.table import OneBatch
 
 MAX_NEWTON_STEPS = 200  # Enough to saturate a row with a value of 1e38, at one logit a step.

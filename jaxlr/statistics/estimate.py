@@ -15,10 +15,11 @@ from jaxlr.model.hessians import pack
 from jaxlr.solver.curvature import FullHessian
 from jaxlr.solver.firth import with_firth
 from jaxlr.solver.margins import count_rivals
-from jaxlr.solver.optimum import Goal, optimum
+from jaxlr.solver.optimum import optimum
 from jaxlr.solver.problem import Problem
 from jaxlr.solver.separation import limit_of
 from jaxlr.solver.spans import NullSpace, contrast_part, dependent_columns, null_space
+from jaxlr.solver.verdict import Goal
 
 _OTHER_DATA = (
     "these are not the rows that the model was trained on ({}), and standard errors hold only for "

@@ -11,7 +11,8 @@ from jaxlr.data.factors import items
 from jaxlr.fitting.formulation import Formulation
 from jaxlr.fitting.methods import fitting_scope
 from jaxlr.fitting.result import Fit
-from jaxlr.solver.optimum import Goal, optimum
+from jaxlr.solver.optimum import optimum
+from jaxlr.solver.verdict import Goal
 from jaxlr.statistics.covariance import cluster_spread, row_spread
 from jaxlr.statistics.estimate import Estimate, estimate_of, reload, require_valid
 from jaxlr.statistics.report import LikelihoodRatio, Summary

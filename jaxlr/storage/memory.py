@@ -14,6 +14,7 @@ from jaxlr.storage.table import (
     RowSum,
     Work,
     glimpse_rows,
+    irregular,
     spread,
     stored_width,
     times_weight,
@@ -21,9 +22,11 @@ from jaxlr.storage.table import (
 )
 from jaxlr.storage.threads import N_THREADS, add_up, in_threads
 
-BLOCK_VALUES = 2**19  # Of X: a block is still in cache for its second product.
-BLOCK_LOGITS = 2**16  # Fewer, and threads would spend their time passing the GIL.
+_ONE = np.ones(1)
+BLOCK_VALUES = 2**20  # Of X: a block is still in cache for its second product.
+BLOCK_LOGITS = 2**17  # Fewer, and threads would spend their time passing the GIL.
 _THREAD_NANOSECONDS = 250_000  # Less work than this does not repay waking a thread.
+_RARE_ROWS = 40  # With fewer in a sample, a column's curvature is off by a fifth or more.
 _CONVERTED_VALUES = 2**20  # A table this small is scaled and widened once, and not at each pass.
 
 
@@ -53,10 +56,24 @@ class HostTable:
         return of_run(runs[0]) if len(runs) == 1 else add_up(in_threads(of_run, runs))
 
     def glimpse(self) -> Self:
-        return replace(self, batch=self.batch.rows(glimpse_rows(self.n_rows, self.batch.weight)))
+        return replace(
+            self,
+            batch=self.batch.rows(glimpse_rows(self.n_rows, self.batch.weight, self._block // 8)),
+        )
 
     def sample(self, fraction: float) -> Self:
-        return replace(self, batch=self.batch.rows(spread(self.n_rows, fraction * self.n_rows)))
+        """Rows that touch a rare column are all taken, with their weights times the fraction."""
+        index = spread(self.n_rows, fraction * self.n_rows)
+        plain = replace(self, batch=self.batch.rows(index))
+        rare = _rare_columns(plain, fraction) if len(index) > 10 * self.batch.X.shape[1] else None
+        if rare is None or not rare.any():
+            return plain
+        blocks = (batch for run in self._runs(self._block) for batch in run)
+        touches = np.concatenate([batch.X.times(rare) != 0 for batch in blocks])
+        factor = np.zeros(self.n_rows)
+        factor[index], factor[touches] = 1, fraction
+        index = np.flatnonzero(factor)
+        return replace(self, batch=times_weight(self.batch.rows(index), factor[index]))
 
     def scaled(self, scaling: Scaling) -> Self:
         return replace(self, scaling=None if scaling.is_identity else scaling)
@@ -78,7 +95,7 @@ class HostTable:
     def _block(self) -> int:
         """Rows that fit in cache, but enough that adding up a block's sums costs little."""
         width = max(1, stored_width(self.batch.X))
-        in_cache = min(BLOCK_VALUES / width, BLOCK_LOGITS / (1 + self._n_logits))
+        in_cache = min(BLOCK_VALUES / width, BLOCK_LOGITS / self._n_logits)
         return math.ceil(max(in_cache, 32 * self.batch.X.shape[1] / width))
 
     @cached_property
@@ -95,7 +112,7 @@ class HostTable:
             row = read + self._n_logits * (product + 2) + (block != self._block) * gram
             threads = min(N_THREADS, max(1, int(n * row / _THREAD_NANOSECONDS)))
             per_thread = max(1, math.ceil(n / block / threads))
-            edges = np.linspace(0, n, threads * per_thread + 1).astype(int).tolist()
+            edges = [n * i // (threads * per_thread) for i in range(threads * per_thread + 1)]
             blocks = [self._rows(start, stop) for start, stop in pairwise(edges)]
             blocks = list(map(self._converted, blocks)) if self._keeps_converted else blocks
             self._blocks[block] = [
@@ -105,12 +122,26 @@ class HostTable:
 
     def _rows(self, start: int, stop: int) -> Batch:
         batch = self.batch.rows(slice(start, stop))
-        ones = np.broadcast_to(1.0, (stop - start,))
-        return batch._replace(weight=ones) if batch.weight is None else batch
+        if batch.weight is not None:
+            return batch
+        return batch._replace(weight=np.ndarray(stop - start, float, _ONE, strides=(0,)))
 
     def _converted(self, batch: Batch) -> Batch:
         X = batch.X if self.scaling is None else batch.X.scaled(self.scaling)
         return batch._replace(X=X.entrywise(_for_blas))
+
+
+def _count_nonzero(batch: Batch) -> np.ndarray:
+    return batch.X.entrywise(lambda x: 1.0 * (x != 0)).transposed_times(np.ones(len(batch.y)))
+
+
+def _rare_columns(sample: HostTable, fraction: float) -> np.ndarray:
+    """Nonzero for the columns that a sample all but misses, as far as their rows would double it."""
+    counts = sample.total(_count_nonzero)
+    order = np.argsort(counts, kind="stable")
+    affordable = order[np.cumsum(counts[order] + 0.5) / fraction <= sample.n_rows]
+    is_rare = np.isin(np.arange(len(counts)), affordable) & (counts < _RARE_ROWS)
+    return is_rare * (1 + irregular(len(counts)))
 
 
 def _for_blas(values: np.ndarray) -> np.ndarray:

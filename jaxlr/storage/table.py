@@ -55,7 +55,7 @@ class Table(RowSums, Protocol):
         """A few rows that carry weight, found without a pass."""
 
     def sample(self, fraction: float) -> "Table":
-        """An evenly spread part of the rows, with their own weights."""
+        """Rows whose sums are about `fraction` of the table's. None weighs more than it does here."""
 
     def scaled(self, scaling: Scaling) -> "Table":
         """The same rows with the original X in other units."""
@@ -174,15 +174,18 @@ def spread(n_rows: int, count: float) -> np.ndarray:
 
 def irregular(count: int) -> np.ndarray:
     """Numbers in [0, 1) that repeat from run to run, and follow no pattern that data would."""
-    return (np.arange(1.0, count + 1) * math.pi) ** 1.5 % 1
+    values = np.arange(1.0, count + 1) * math.pi
+    values *= np.sqrt(values)
+    return values - np.floor(values)
 
 
-def glimpse_rows(n_rows: int, weight: np.ndarray | None) -> np.ndarray:
+def glimpse_rows(n_rows: int, weight: np.ndarray | None, most: int = GLIMPSE_ROWS) -> np.ndarray:
     """The row numbers of a glimpse."""
+    most = min(GLIMPSE_ROWS, max(16, most))
     if weight is None:
-        return np.arange(0, n_rows, 1 + n_rows // GLIMPSE_ROWS)
+        return np.arange(0, n_rows, 1 + n_rows // most)
     carrying = np.flatnonzero(weight)
-    return carrying[:: 1 + len(carrying) // GLIMPSE_ROWS]
+    return carrying[:: 1 + len(carrying) // most]
 
 
 def times_weight(batch: Batch, factor: np.ndarray) -> Batch:

@@ -37,9 +37,9 @@ def test_units_do_not_matter(scale):
     assert_allclose([fit.params.coef[0] * scale, fit.params.intercept], [LN9, -LN3], rtol=1e-9)
 
 
-def test_float32_far_from_zero_keeps_its_slope_and_its_dtype():
+def test_float32_far_from_zero_keeps_its_slope_in_float64():
     fit = jaxlr.train(np.float32(T_X + 10_000), T_Y)
-    assert fit.params.coef.dtype == np.float32
+    assert fit.params.coef.dtype == np.float64
     assert_allclose(fit.params.coef, [LN9], rtol=1e-6)
 
 

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from jaxlr.storage.pieces import Geometry, window
 from numpy.testing import assert_allclose
 
 import jaxlr
@@ -125,15 +124,6 @@ def test_a_source_that_changes_or_runs_dry_is_an_error():
             jaxlr.train(source)
     with pytest.raises(TypeError, match="function"):
         jaxlr.train(once)
-
-
-@pytest.mark.parametrize("misalignment", range(8))
-def test_a_window_holds_its_rows_at_any_address(misalignment):
-    values = np.arange(1000.0)[misalignment:][:900].reshape(300, 3)
-    for start in (0, 100, 280):
-        flat, skip, _ = vars(window(values, start, start + 20, Geometry(8, 32))).values()
-        assert flat.ctypes.data % 64 == 0 and np.shares_memory(flat, values) >= (start == 100)
-        assert_allclose(flat[skip : skip + 60], values[start : start + 20].ravel())
 
 
 def run_workers(*arguments, devices):

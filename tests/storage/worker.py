@@ -43,7 +43,7 @@ def on_devices():
 
     with (
         mock.patch.object(devices, "all_reduce", wraps=devices.all_reduce) as reduces,
-        mock.patch.object(devices, "piece_total", wraps=devices.piece_total) as reads,
+        mock.patch.object(devices, "shard_total", wraps=devices.shard_total) as reads,
     ):
         jaxlr.train(sharded(ROWS, AxisType.Auto), y, l2=0.1)
     assert reads.call_count == 4 * reduces.call_count > 0
