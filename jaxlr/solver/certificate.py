@@ -8,7 +8,9 @@ where R is the penalty. Q is P after a Newton step, to first order. The step may
 passes measure what it achieves, so a bad one gives a large bound and never a false one.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,90 +51,124 @@ class Effort(NamedTuple):
 def certify(
     problem: Problem, point: Array, at: Evaluation, allowed: Array, effort: Effort
 ) -> Certificate:
-    """Bounds the gap at a point. A bound above `allowed` is not checked in full, and proves nothing."""
+    """Bounds the gap at a point. A bound above `allowed` is not checked in full, and is no proof."""
     xp, penalty, n_rows = namespace(point), problem.penalty, problem.table.n_rows
     problem = problem if effort.rows is None else problem._replace(table=effort.rows)
     eps, whole = xp.finfo(point.dtype).eps, n_rows / problem.table.n_rows
     sizes, blur = problem.table.total(_rounding, point, problem.barrier, problem.centres)
     sizes = whole * sizes + abs(at.gradient) + penalty.l2 * abs(point)
     sizes = sizes if penalty.l1 is None else sizes + penalty.l1
-    rounding, share = 8 * eps * sizes, allowed / (8 * point.size)
-    face, signs, slack = _face(penalty, point, at.gradient, rounding, share, effort.with_ridge)
-    slopes = at.gradient if penalty.l1 is None else at.gradient + penalty.l1 * signs
-    # No step changes a column's sum of slopes over the classes. Leave it where rounding is largest.
-    common = penalty.common_slope(point, signs, face) * ratio(sizes, sizes.mean(0))
-    downhill, inverse = face * (common - slopes), effort.curvature.inverse(penalty, face)
-
-    def precondition(vector: Array) -> Array:
-        return centred_on(face, inverse(vector))
-
-    if effort.max_iterations:
-        tolerance = xp.maximum(rounding, (2 * penalty.l2 * share) ** 0.5)
-        step, left = conjugate_gradients(
-            lambda v: face * problem.hessian_times(point, v),
-            precondition,
-            downhill,
-            lambda residual, _: ratio(abs(residual), tolerance).max(),
-            effort.max_iterations,
-            3 * isinstance(effort.curvature, FullHessian),
-        )
-    else:
-        step = precondition(downhill)
-    # An error that counts as none: 1e-5 in float64, or its root where a last Newton step squares it.
+    share = allowed / (8 * point.size)  # What one entry may add to the gap, with no further look.
+    # An error that counts as none: 1e-5 in float64, or more where a last Newton step will square it.
     still = eps ** (0.2 if effort.is_exact else 0.32)
-    dual = problem.table.total(_dual_sums, point, problem.barrier, step, whole * still)
-    slopes = slopes + dual.change
-    if (
-        effort.max_iterations
-    ):  # Q is the sum of the iterations' own changes, which keep more digits.
-        slopes = xp.where(face, common - left - penalty.l2 * step, slopes)
+    solve = partial(_dual_point, problem, point, at.gradient, sizes, share, whole * still, effort)
+    face = penalty.free & (effort.with_ridge | (penalty.l2 == 0)) & xp.ones(point.shape, bool)
+    dual = solve(face, 0.0) if penalty.l1 is None else _under_l1(solve, penalty, point, face, share)
 
     # The penalty's terms come to (c + its own slope)² / 2 l2, with c at its worst within rounding.
-    excess = abs(slopes) + rounding
-    if penalty.l1 is not None:
-        excess = xp.maximum(excess - penalty.l1 * (signs == 0), 0)
-    worst = ratio(penalty.free * excess**2, 2 * penalty.l2)
+    worst = ratio(penalty.free * dual.excess**2, 2 * penalty.l2)
     # Where that is too much, c must be what the step aimed at, to within a long sum's rounding.
-    residual, aimed = abs(slopes + penalty.l2 * step), penalty.l2 * step**2 / 2
-    on_target = face & (worst > 2 * aimed + share) & (residual <= eps**0.69 * sizes)
-    gap = dual.divergence + whole * blur + slack + xp.where(on_target, aimed, worst).sum()
-    gap = xp.where((dual.shrunk == 0) & (gap >= 0), gap, xp.inf)
+    residual, aimed = abs(dual.slopes + penalty.l2 * dual.step), penalty.l2 * dual.step**2 / 2
+    on_target = dual.face & (worst > 2 * aimed + share) & (residual <= eps**0.69 * sizes)
+    gap = dual.sums.divergence + dual.slack + xp.where(on_target, aimed, worst).sum()
+    gap += whole * blur + (32 * eps) ** 2 * abs(at.value)  # The point itself is rounded.
+    gap = xp.where((dual.sums.shrunk == 0) & (gap >= 0), gap, xp.inf)
 
     # Rounding in c is harmless only in directions whose curvature shows, or that move no row.
     doubtful = (gap <= allowed) & on_target[..., :-1].any()
     if not effort.max_iterations:
-        assert isinstance(effort.curvature, FullHessian)
-        doubtful = doubtful and _is_singular(effort.curvature, penalty, face, precondition)
+        doubtful = doubtful and _is_singular(effort.curvature, penalty, dual)
     errors = on_target * (eps * sizes + residual)
     hidden, null = when(
         doubtful,
-        lambda: _hidden_gap(problem, point, effort, face, errors),
+        lambda: _hidden_gap(problem, point, effort, dual.face, errors),
         (xp.zeros_like(gap), xp.zeros_like(point)),
     )
     # Each slope is small beside what it sums, or the ridge alone shows the coefficient's error small.
     negligible = still / 3 * (sizes + penalty.l2 * abs(point * (penalty.l2 > 0)).max())
     is_balanced = (abs(penalty.pseudo_gradient(point, at.gradient)) <= negligible).all()
-    return Certificate((gap**0.5 + hidden**0.5) ** 2, is_balanced & (dual.moved == 0), null)
+    return Certificate((gap**0.5 + hidden**0.5) ** 2, is_balanced & (dual.sums.moved == 0), null)
 
 
-def _face(
-    penalty: Penalty, point: Array, gradient: Array, rounding: Array, share: Array, with_ridge: bool
-) -> tuple[Array, Array | float, Array | float]:
-    """The entries that the Newton step moves, the sign of L1's slope in each, and a part of the gap.
+class _DualSums(NamedTuple):
+    change: Array  # What the step adds to c: the Hessian times it.
+    divergence: Array  # At least Σ w KL(Q ‖ P).
+    shrunk: Array  # Probabilities that the step changes by half or more.
+    moved: Array  # Unsaturated logits that it changes by more than `still`.
 
-    That part is the price of taking the tiniest coefficients for zeros, whose slope is then free.
+
+class _DualPoint(NamedTuple):
+    """Q, as the Newton step that gives it and what passes have measured about it."""
+
+    face: Array  # The entries that the step moves.
+    step: Array
+    inverse: Operator  # The preconditioner on that face.
+    sums: _DualSums
+    slopes: Array  # c plus the penalty's slope.
+    excess: Array  # The most that their size can be, given rounding and the freedom of L1 at 0.
+    slack: Array | float = 0.0  # L1's own part of the gap.
+
+
+def _dual_point(
+    problem: Problem,
+    point: Array,
+    gradient: Array,
+    sizes: Array,
+    share: Array,
+    still: Array,
+    effort: Effort,
+    face: Array,
+    signs: Array | float,
+) -> _DualPoint:
+    """Takes the Newton step on a face, with L1's slope at these signs, and measures it."""
+    xp, penalty = namespace(point), problem.penalty
+    slopes = gradient if penalty.l1 is None else gradient + penalty.l1 * signs
+    # No step changes a column's sum of slopes over the classes. Leave it where rounding is largest.
+    common = penalty.common_slope(point, signs, face) * ratio(sizes, sizes.mean(0))
+    downhill, rounding = face * (common - slopes), 8 * xp.finfo(point.dtype).eps * sizes
+    rough = effort.curvature.inverse(penalty, face)
+
+    def inverse(vector: Array) -> Array:
+        return centred_on(face, rough(vector))
+
+    if effort.max_iterations:
+        step, left, _ = conjugate_gradients(
+            lambda v: face * problem.hessian_times(point, v),
+            inverse,
+            downhill,
+            effort.max_iterations,
+            tolerance=xp.maximum(rounding, (2 * penalty.l2 * share) ** 0.5),
+            refinements=3 * isinstance(effort.curvature, FullHessian),
+        )
+    else:
+        step = inverse(downhill)
+    sums = problem.table.total(_dual_sums, point, problem.barrier, step, still)
+    slopes = slopes + sums.change
+    if effort.max_iterations:  # Q adds up the iterations' own changes, which keep more digits.
+        slopes = xp.where(face, common - left - penalty.l2 * step, slopes)
+    excess = abs(slopes) + rounding
+    if penalty.l1 is not None:
+        excess = xp.maximum(excess - penalty.l1 * (signs == 0), 0)
+    return _DualPoint(face, step, inverse, sums, slopes, excess)
+
+
+def _under_l1(
+    solve: Callable[..., _DualPoint], penalty: Penalty, point: Array, movable: Array, share: Array
+) -> _DualPoint:
+    """The step is in the nonzero entries. A zero whose slope then passes l1 joins them.
+
+    The tiniest coefficients count as zeros, at a price of twice their penalty.
     """
-    xp = namespace(point)
-    face = xp.broadcast_to(penalty.free & (with_ridge | (penalty.l2 == 0)), point.shape)
-    if penalty.l1 is None:
-        return face, 0.0, 0.0
     price = 2 * penalty.l1 * abs(point)
     is_zero = (price <= share) & (penalty.l1 > 0)
-    # A zero whose slope is as near l1 as the others' are may be tied with them, so it moves too.
-    off = abs(gradient + penalty.l1 * np.sign(point)) / penalty.l1
-    nearness = min(1e-3, 4 * np.where(~is_zero & (penalty.l1 > 0), off, 0).max())
-    face = face & (~is_zero | (abs(gradient) + rounding >= penalty.l1 * (1 - nearness)))
-    return face, np.where(is_zero, -np.sign(gradient) * face, np.sign(point)), price[is_zero].sum()
+    face, signs = movable & ~is_zero, np.sign(point) * ~is_zero
+    for _ in range(4):
+        dual = solve(face, signs)
+        joining = movable & ~face & (dual.excess**2 > 2 * penalty.l2 * share)
+        if not joining.any():
+            break
+        face, signs = face | joining, np.where(joining, -np.sign(dual.slopes), signs)
+    return dual._replace(slack=price[is_zero].sum())
 
 
 def _rounding(
@@ -151,13 +187,6 @@ def _rounding(
     error = xp.where(top, 0, error + (top * error).sum(0))  # That of the margin to the top class.
     blur = (xp.exp(xp.minimum(0, log_P + 2 * error)) * error**2).sum(0)
     return pack(sum_over_rows(X, batch.weight * abs(residual))), (batch.weight * blur).sum()
-
-
-class _DualSums(NamedTuple):
-    change: Array  # What the step adds to c: the Hessian times it.
-    divergence: Array  # At least Σ w KL(Q ‖ P).
-    shrunk: Array  # Probabilities that the step changes by half or more.
-    moved: Array  # Unsaturated logits that it changes by more than `still`.
 
 
 def _dual_sums(
@@ -191,11 +220,11 @@ def _dual_sums(
     )
 
 
-def _is_singular(hessian: FullHessian, penalty: Penalty, face: Array, inverse: Operator) -> bool:
-    """Whether solving with the Hessian fails to undo multiplying by it."""
-    scale = column_scale(hessian.diagonal(face) + penalty.l2)
-    vector = centred_on(face, face * generic_vector(scale, penalty.l2 * face))
-    left = vector - inverse(hessian.times(vector) + penalty.l2 * vector)
+def _is_singular(hessian: Any, penalty: Penalty, dual: _DualPoint) -> bool:
+    """Whether solving with the exact Hessian fails to undo multiplying by it."""
+    scale = column_scale(hessian.diagonal(dual.face) + penalty.l2)
+    vector = generic_vector(scale, dual.face)
+    left = vector - dual.inverse(hessian.times(vector) + penalty.l2 * vector)
     return not (abs(left) * np.where(scale > 0, scale, 1)).max() <= np.finfo(float).eps ** 0.4
 
 
@@ -204,7 +233,7 @@ def _hidden_gap(
 ) -> tuple[Array, Array]:
     """The gap that `errors` in c could hide in directions of little curvature, and a null one."""
     xp, scale = namespace(point), column_scale(Jacobi.measure(problem, point).squares)
-    vector = centred_on(face, face * generic_vector(scale, point))
+    vector = generic_vector(scale, face)
     found: Projection = project_on_null_space(
         problem, point, effort.curvature, face, vector, scale, errors, effort.max_iterations or 20
     )

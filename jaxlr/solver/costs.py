@@ -17,6 +17,7 @@ ADVANCE = 8  # Curvature may cost as much as the steps so far, and this many mor
 CHEAP_PROOF = (
     5  # In steps: a Hessian that costs less is measured for a proof without a second look.
 )
+HESSIANS = 60  # A fit that needs more is creeping in a direction that their factors cannot see.
 FIRST_LOOK = 12  # Steps before separation is first looked for. Most finite fits have ended by then.
 COMPILED_LOOP = 1.5e6  # With `jit`, a fit whose Hessian costs less than this is one compiled call.
 ACCELERATOR = 1e8  # A pass that takes this long repays a second of compiling for an accelerator.

@@ -17,6 +17,7 @@ from jaxlr.solver.step import (
     Preconditioner,
     SolverState,
     line_search,
+    newton_cg,
     search_direction,
 )
 from jaxlr.storage.table import Table
@@ -56,6 +57,22 @@ def preconditioner(curvature: Curvature, penalty: Penalty) -> Preconditioner:
     return Preconditioner(inverse, lambda v: curvature.times(v) + penalty.l2 * v)
 
 
+def newton_step(
+    problem: Problem, state: SolverState, curvature: Curvature, max_iterations: int
+) -> tuple[SolverState, Direction, bool]:
+    """A step by conjugate gradients; or by `curvature` alone, if rounding has led those astray."""
+    models = (
+        newton_cg(problem, state.point, curvature, max_iterations),
+        preconditioner(curvature, problem.penalty),
+    )
+    for model in models:
+        direction = search_direction(problem, state, model)
+        moved, accepted = line_search(problem, state, direction)
+        if accepted or moved.at.value < state.at.value:
+            break
+    return moved, direction, accepted
+
+
 def descend(
     problem: Problem,
     state: SolverState,
@@ -71,7 +88,7 @@ def descend(
     )
     model = curvature and preconditioner(curvature, penalty)
     decreases: list[float] = []
-    lowest, idle, accepted = state.at.value, 0, True
+    lowest, least, idle, accepted = state.at.value, math.inf, 0, True
     while True:
         best, direction = schedule.best(options), None
         if model and accepted and not _misses_columns(curvature, penalty, state):
@@ -95,12 +112,13 @@ def descend(
         )
 
         moved, accepted = line_search(problem, state, direction)
-        idle = 0 if moved.at.value < lowest or decreases[-1] <= min(decreases) else idle + 1
+        idle = 0 if moved.at.value < lowest or direction.decrease < least else idle + 1
         if idle > _IDLE_STEPS or not (accepted or schedule.steps_since or not schedule.current):
             return
         pair = secant(moved.point - state.point, moved.at.gradient - state.at.gradient)
         state = moved._replace(secants=(*state.secants, *pair)[-memory:])
-        lowest, schedule = min(lowest, state.at.value), schedule.stepped()
+        lowest, least = min(lowest, state.at.value), min(least, direction.decrease)
+        schedule = schedule.stepped()
         if penalty.l1 is not None:  # The working set changes.
             options = options_for(problem, state, sample)
 

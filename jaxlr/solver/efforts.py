@@ -11,21 +11,29 @@ from jaxlr.solver.descent import Descent, ridge_bound
 from jaxlr.solver.problem import Problem
 from jaxlr.solver.schedule import Schedule, measure, options_for
 from jaxlr.solver.step import SolverState
+from jaxlr.solver.verdict import Goal
 from jaxlr.storage.table import Table
 
 
-def cheap_effort(problem: Problem, descent: Descent, allowed: float) -> Effort | None:
+def cheap_effort(problem: Problem, descent: Descent, goal: Goal) -> Effort | None:
     """A proof that is likely to hold here, and costs a few passes at most."""
     state, option = descent.state, descent.cheapest_hessian
+    allowed = goal.tol * state.at.value
     if descent.has_exact_hessian:
         return Effort(descent.curvature)
     cost = math.inf if option is None else option.cost / descent.schedule.step_cost
     sample = option and option.sample
-    if (cost > 1 or sample) and ridge_bound(problem, state) < 0.8 * allowed:
+    # The exact Hessian also gives a last Newton step, which is worth having where it is free.
+    is_free = option and not sample and (cost < 1 or (goal.settle and option.cost < costs.FREE))
+    if not is_free and ridge_bound(problem, state) < 0.8 * allowed:
         rows = _few_rows(problem, sample or problem.table)
         part = problem._replace(table=rows or problem.table)
         return Effort(Jacobi.measure(part, state.point), rows, with_ridge=False, max_iterations=100)
-    if option and cost < costs.CHEAP_PROOF and _shortfall(problem, descent, allowed) < 1:
+    if (
+        option
+        and (is_free or cost < costs.CHEAP_PROOF)
+        and _shortfall(problem, descent, allowed) < 1
+    ):
         part = problem._replace(table=sample or problem.table)
         return Effort(FullHessian.measure(part, state.point, option.columns), sample)
     return None
@@ -60,4 +68,4 @@ def thorough_effort(problem: Problem, state: SolverState, schedule: Schedule) ->
     budget = max(100 * costs.FREE, iterations * schedule.step_cost)
     option = next((option for option in options if option.cost < budget), options[-1])
     curvature = measure(option, problem, state.point)
-    return Effort(curvature, max_iterations=20 if option.is_exact else iterations)
+    return Effort(curvature, max_iterations=50 if option.is_exact else iterations)

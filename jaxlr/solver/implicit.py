@@ -14,7 +14,7 @@ from jaxlr.model.namespace import contract
 from jaxlr.model.objective import Batch, data_loss, link_of, objective
 from jaxlr.model.params import Array, Params, class_shape
 from jaxlr.model.products import Scaling
-from jaxlr.solver.linear import solve_to
+from jaxlr.solver.linear import conjugate_gradients
 from jaxlr.solver.problem import Penalty, Problem
 from jaxlr.solver.traceable import curvature_at, max_iterations, newton
 from jaxlr.solver.verdict import SINGLE_TOLERANCE, TOLERANCE
@@ -189,6 +189,8 @@ def _solve_hessian(problem: Problem, point: Array, vector: Array) -> Array:
 
     def solve(times: Any, b: Array) -> Array:
         b = face * penalty.centred(b)
-        return solve_to(times, lambda v: penalty.centred(inverse(v)), b, rtol, iterations)
+        return conjugate_gradients(
+            times, lambda v: penalty.centred(inverse(v)), b, iterations, rtol=rtol
+        ).x
 
     return jax.lax.custom_linear_solve(times, vector, solve, symmetric=True)

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxlr.solver.barrier import Barrier
+from jaxlr.solver.descent import newton_step
 from jaxlr.solver.efforts import thorough_effort
 from jaxlr.solver.problem import Problem
 from jaxlr.solver.schedule import Schedule
-from jaxlr.solver.step import SolverState, line_search, newton_cg, search_direction
+from jaxlr.solver.step import SolverState
 from jaxlr.solver.verdict import Goal, Iterate, judge
 
 _FIRST_SHARE = 1e-4
@@ -40,8 +41,7 @@ def _centre(
     strength = barrier.strength / (len(problem.class_totals) - 1)
     for _ in range(_CENTRING_STEPS):
         effort = thorough_effort(relaxed, state, schedule)
-        model = newton_cg(relaxed, state.point, effort.curvature, effort.max_iterations)
-        direction = search_direction(relaxed, state, model)
+        moved, direction, _ = newton_step(relaxed, state, effort.curvature, effort.max_iterations)
         iterate = Iterate(state.point, problem.evaluate(state.point))
         is_centred = direction.decrease < strength / 30
         if is_centred and strength < goal.tol * iterate.at.value:
@@ -50,6 +50,6 @@ def _centre(
             is_spoilt = iterate.certificate.gap == math.inf and attempts < _ATTEMPTS
             is_centred = not (iterate.status or is_spoilt)
         yield iterate
-        state = line_search(relaxed, state, direction)[0]
+        state = moved
         if is_centred or (state.point == iterate.point).all():
             return

@@ -72,66 +72,73 @@ def inverse_matrix(matrix: np.ndarray, added: np.ndarray) -> np.ndarray:
     return (lower + np.tril(lower, -1).T) * scale * scale[:, None]
 
 
+class Solution(NamedTuple):
+    """What conjugate gradients found."""
+
+    x: Array
+    residual: Array
+    # The most that given errors in the right-hand side could add to x, along the directions tried.
+    response: Array
+
+
 class _Iteration(NamedTuple):
     count: Array
-    solution: Array
-    residual: Array
+    now: Solution
     direction: Array
     energy: Array  # residual · inverse(residual)
-    best: tuple[Array, ...]  # The least error so far, with its count, solution and residual.
+    best: tuple[Array, Array, Solution]  # The least error so far, with its count and solution.
 
 
 def conjugate_gradients(
     times: Operator,
     inverse: Operator,
     vector: Array,
-    error: Callable[[Array, Array], Array],
     max_iterations: int,
+    *,
+    tolerance: Array | None = None,
+    rtol: float = 0.0,
     refinements: int = 0,
-) -> tuple[Array, ...]:
-    """The x with times(x) = vector, and its residual, by preconditioned conjugate gradients.
+    errors: Array | float = 0.0,
+) -> Solution:
+    """Solves times(x) = vector, by conjugate gradients preconditioned with `inverse`.
 
-    They stop when `error(residual, energy)` is at most 1. On a singular system rounding makes them
-    diverge, so they also stop when it no longer falls, and give the best solution that they met.
-    With an accurate `inverse`, some plain `refinements` come first: those cannot diverge.
+    They stop when each residual is within its `tolerance`, or else when the residual's energy is
+    `rtol` times what it was. On a singular system rounding makes them diverge, so they also stop
+    when the error no longer falls, and give the best solution that they met. With an accurate
+    `inverse`, some plain `refinements` may come first: those cannot diverge.
     """
-    xp = namespace(vector)
+    xp, first = namespace(vector), inverse(vector)
+    start = (vector * first).sum()
+
+    def error(residual: Array, energy: Array) -> Array:
+        if tolerance is None:
+            return ratio(energy, rtol * start)
+        return ratio(abs(residual), tolerance).max()
 
     def is_running(at: _Iteration) -> Array:
-        least, found = at.best[:2]
+        least, found, _ = at.best
         patient = at.count < xp.minimum(2 * found + 10 + max_iterations // 10, max_iterations)
         return (least > 1) & patient & (at.energy > 0)
 
     def iterate(at: _Iteration) -> _Iteration:
-        image = times(at.direction)
-        curvature = (at.direction * image).sum()
+        (x, residual, response), p, count = at.now, at.direction, at.count + 1
+        image = times(p)
+        curvature = (p * image).sum()
         length = xp.where(curvature > 0, at.energy / curvature, xp.nan)
-        length = xp.where(at.count < refinements, 1, length)
-        solution, residual = at.solution + length * at.direction, at.residual - length * image
-        preconditioned = inverse(residual)
-        energy, count = (residual * preconditioned).sum(), at.count + 1
-        now = error(residual, energy), count, solution, residual
+        length = xp.where(count <= refinements, 1, length)
+        response = response + p * ((errors * abs(p)).sum() / curvature)
+        now = Solution(x + length * p, residual - length * image, response)
+        preconditioned = inverse(now.residual)
+        energy = (now.residual * preconditioned).sum()
+        latest = error(now.residual, energy), count, now
         # The first iterate lowers the quadratic model, even if it raises the error.
-        best = select(now[0] < xp.where(count == 1, xp.inf, at.best[0]), now, at.best)
-        direction = preconditioned + (count > refinements) * energy / at.energy * at.direction
-        return _Iteration(count, solution, residual, direction, energy, best)
+        best = select(latest[0] < xp.where(count == 1, xp.inf, at.best[0]), latest, at.best)
+        direction = preconditioned + (count > refinements) * energy / at.energy * p
+        return _Iteration(count, now, direction, energy, best)
 
-    zero, count, first = xp.zeros_like(vector), xp.int32(0), inverse(vector)
-    energy = (vector * first).sum()
-    start = _Iteration(
-        count, zero, vector, first, energy, (error(vector, energy), count, zero, vector)
-    )
-    return while_loop(xp, is_running, iterate, start).best[2:]
-
-
-def solve_to(
-    times: Operator, inverse: Operator, vector: Array, rtol: float, max_iterations: int
-) -> Array:
-    """`conjugate_gradients`, until the residual's energy is `rtol` times what it was."""
-    enough = rtol * (vector * inverse(vector)).sum()
-    return conjugate_gradients(
-        times, inverse, vector, lambda _, energy: ratio(energy, enough), max_iterations
-    )[0]
+    count, nothing = xp.int32(0), Solution(xp.zeros_like(first), vector, xp.zeros_like(first))
+    state = _Iteration(count, nothing, first, start, (error(vector, start), count, nothing))
+    return while_loop(xp, is_running, iterate, state).best[2]
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

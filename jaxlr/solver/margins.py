@@ -13,7 +13,7 @@ from jaxlr.model.namespace import namespace, while_loop
 from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array
 from jaxlr.solver.curvature import Curvature
-from jaxlr.solver.linear import ratio, solve_to
+from jaxlr.solver.linear import conjugate_gradients
 from jaxlr.solver.problem import Problem, centred_on
 
 _MAX_REFINEMENTS = 7
@@ -103,14 +103,14 @@ def project_on_null_space(
         count, face, (vector, _, response) = state
         inverse = curvature.inverse(penalty, face)
         image = face * problem.hessian_times(point, vector)
-        seen = solve_to(
+        seen, _, added = conjugate_gradients(
             lambda v: face * problem.hessian_times(point, v),
             lambda v: centred_on(face, inverse(v)),
             image,
-            eps**0.5,
             max_iterations,
+            rtol=eps**0.5,
+            errors=errors,
         )
-        response = response + seen * ratio((errors * abs(seen)).sum(), (seen * image).sum())
         # A column that holds only noise must hold exactly 0, or it would move the rows that the
         # others leave alone. One with no curvature at all holds no noise.
         sizes = column_scale(((vector - seen) * scale) ** 2)
@@ -118,7 +118,7 @@ def project_on_null_space(
         face = face & (real | (scale == 0))
         vector = face * (vector - seen)
         is_null = problem.table.total(count_moves, vector, 0.0).moved == 0
-        return count + 1, face, Projection(vector, is_null, response)
+        return count + 1, face, Projection(vector, is_null, response + added)
 
     start = Projection(vector, xp.asarray(False), xp.zeros_like(vector))
     return while_loop(
@@ -129,8 +129,8 @@ def project_on_null_space(
     )[2]
 
 
-def generic_vector(scale: Array, like: Array) -> Array:
-    """A vector with a part in every direction, of similar size in the columns' own units."""
-    xp, index = namespace(scale), np.arange(1.0, like.size + 1).reshape(like.shape)
-    values = np.sin(index**2) + np.sign(np.sin(index**2))
-    return values.astype(like.dtype) / xp.where(scale > 0, scale, 1)
+def generic_vector(scale: Array, face: Array) -> Array:
+    """A vector with a part in every direction of the face, of one size in the columns' own units."""
+    values = np.sin(np.arange(1.0, face.size + 1) ** 2).reshape(face.shape)
+    values = (values + np.sign(values)).astype(scale.dtype)
+    return centred_on(face, face * values / namespace(scale).where(scale > 0, scale, 1))

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxlr.solver import costs
 from jaxlr.solver.curvature import Curvature
-from jaxlr.solver.descent import Descent, descend, preconditioner, ridge_bound
+from jaxlr.solver.descent import Descent, descend, newton_step, preconditioner, ridge_bound
 from jaxlr.solver.efforts import cheap_effort, is_time_for_newton, thorough_effort
 from jaxlr.solver.interior import central_path
 from jaxlr.solver.margins import count_rivals
@@ -21,12 +21,12 @@ from jaxlr.solver.problem import Problem
 from jaxlr.solver.schedule import Schedule
 from jaxlr.solver.separation import at_the_limit, separating_direction, without_separated
 from jaxlr.solver.starts import from_row_space, from_sample
-from jaxlr.solver.step import SolverState, line_search, newton_cg, search_direction
+from jaxlr.solver.step import SolverState, line_search, search_direction
 from jaxlr.solver.verdict import Goal, Iterate, judge
 from jaxlr.storage.table import Table
 
 MAX_STEPS = 10_000
-_NEWTON_STEPS, _INTERIOR_STEPS = 12, 300
+_NEWTON_STEPS, _INTERIOR_STEPS = 12, 600
 
 
 def optimum(
@@ -105,13 +105,15 @@ def _quasi_newton(
             if limit := _separated(problem, state.point, state.point, goal, budget):
                 yield limit
                 return None
+        if goal.tol and descent.has_exact_hessian and schedule.measurements > costs.HESSIANS:
+            break
         allowed = goal.tol * state.at.value
         if not direction.decrease < min(retry, allowed):
             continue
         is_near = direction.decrease < goal.aim(problem) * state.at.value
         if not (is_near or descent.has_exact_hessian or ridge_bound(problem, state) < allowed):
             continue
-        if (effort := cheap_effort(problem, descent, allowed)) is None:
+        if (effort := cheap_effort(problem, descent, goal)) is None:
             if is_near and is_time_for_newton(problem, descent, allowed):
                 break
             continue
@@ -121,8 +123,8 @@ def _quasi_newton(
             if goal.settle and effort.is_exact:
                 yield from _polished(problem, judged, goal)
             return None
-        if judged.certificate and judged.certificate.gap == math.inf:
-            break
+        if judged.certificate and not judged.certificate.gap < 1000 * allowed:
+            break  # The preconditioner is blind to some direction.
         retry = direction.decrease / 10
     return last
 
@@ -153,8 +155,7 @@ def _newton(problem: Problem, descent: Descent, goal: Goal) -> Generator[Iterate
         is_suspect = not proved and count in (0, _NEWTON_STEPS - 1) and problem.may_separate
         if is_suspect and (limit := _separated(problem, state.point, state.point, goal, math.inf)):
             return limit
-        model = newton_cg(problem, state.point, effort.curvature, effort.max_iterations)
-        moved, accepted = line_search(problem, state, search_direction(problem, state, model))
+        moved, _, accepted = newton_step(problem, state, effort.curvature, effort.max_iterations)
         if not accepted:
             break
         yield judged

@@ -53,7 +53,7 @@ def null_space(problem: Problem) -> NullSpace | None:
     face, jacobi = np.broadcast_to(problem.penalty.free, zero.shape), Jacobi.measure(problem, zero)
     hessian = FullHessian.measure(problem, zero) if zero.size <= MOST_HESSIAN_ROWS else None
     scale = column_scale(jacobi.squares)
-    vector = problem.penalty.centred(face * generic_vector(scale, zero))
+    vector = generic_vector(scale, face)
     found = project_on_null_space(
         problem, zero, hessian or jacobi, face, vector, scale, 0.0, costs.MAX_ITERATIONS
     )

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from jaxlr.model.params import Array
 from jaxlr.solver.curvature import Curvature
 from jaxlr.solver.lasso import lasso_step
 from jaxlr.solver.lbfgs import Secant, two_loop
-from jaxlr.solver.linear import Operator, solve_to
+from jaxlr.solver.linear import Operator, conjugate_gradients
 from jaxlr.solver.problem import Evaluation, Problem, centred_on
 
 _MAX_TRIALS = 50
@@ -37,7 +36,7 @@ class Preconditioner(NamedTuple):
 
 
 def newton_cg(
-    problem: Problem, point: Array, curvature: Curvature, max_iterations: int, rtol: float = 1e-6
+    problem: Problem, point: Array, curvature: Curvature, max_iterations: int
 ) -> Preconditioner:
     """The true Hessian, by passes: solved by conjugate gradients, with `curvature` to speed them."""
 
@@ -46,13 +45,8 @@ def newton_cg(
 
     def inverse(face: Array) -> Operator:
         rough = curvature.inverse(problem.penalty, face)
-        return partial(
-            solve_to,
-            lambda v: face * times(v),
-            lambda v: centred_on(face, rough(v)),
-            rtol=rtol,
-            max_iterations=max_iterations,
-        )
+        operators = (lambda v: face * times(v)), (lambda v: centred_on(face, rough(v)))
+        return lambda v: conjugate_gradients(*operators, v, max_iterations, rtol=1e-6).x
 
     return Preconditioner(inverse, times)
 
