@@ -51,7 +51,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
 
     It minimises C Σ weight × cross-entropy + (1 − l1_ratio)/2 ‖coef‖² + l1_ratio ‖coef‖₁.
     `alpha` is 1 / C. With `tol` and `max_iter` left out, the fit reaches the optimum. `solver`,
-    `random_state`, `verbose` and `n_jobs` change nothing.
+    `random_state`, `verbose` and `n_jobs` change nothing. `jit` is that of `train`.
 
     >>> LogisticRegression().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"]).predict([[2.5]])
     array(['yes'], dtype='<U3')
@@ -75,6 +75,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         verbose: int = 0,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        jit: bool | None = None,
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -91,6 +92,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         self.verbose = verbose
         self.warm_start = warm_start
         self.n_jobs = n_jobs
+        self.jit = jit
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Trains on dense or sparse X."""
@@ -119,6 +121,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
                 init=self._start(len(classes)),
                 tol=self._relative_gap(),
                 epochs=self.max_iter,
+                jit=self.jit,
             )
         self.classes_ = classes
         self.coef_ = np.atleast_2d(self.fit_.params.coef.T).copy()

@@ -54,8 +54,8 @@ class _Problem:
         signs = np.where(theta != 0, np.sign(theta), -np.sign(gradient))
         slopes = gradient + self.l1 * signs
         face = (theta != 0) | (abs(gradient) > self.l1) | (self.l1 == 0)
-        hessian, (width, K) = self.hessian(P[:, self.first :]), theta.shape
-        hessian[np.diag_indices(width * K)] += np.repeat(self.l2, K)
+        hessian = self.hessian(P[:, self.first :])
+        hessian[np.diag_indices(theta.size)] += np.repeat(self.l2, theta.shape[1])
         while True:
             kept, step = face.ravel(), 0 * theta
             step[face] = -_solve(hessian[kept][:, kept], slopes[face])
@@ -68,7 +68,7 @@ class _Problem:
         return step, (slopes * step).sum(), (abs(change[P > 1e-90]) < 0.1).all()
 
     def hessian(self, P):
-        (n, width), K = self.A.shape, P.shape[1]
+        n, K = P.shape
         outer = (self.A[:, :, None] * P[:, None, :]).reshape(n, -1)
         hessian = -((self.w * outer).T @ outer)
         for k in range(K):

@@ -1,5 +1,6 @@
 """The two methods behind `train`, each from a formulation to an outcome in the user's units."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -140,43 +141,46 @@ def by_optimizer(
     dtype = np.float32 if formulation.dataset.census.single_precision else np.float64
     # Separation can take the objective to 0, where no relative tolerance would ever be met.
     floor = formulation.dataset.lightest * bool(problem.may_separate)
+    best = cache(lambda: optimum(problem, Goal(min(tol, TOLERANCE) / 10, False)))
 
-    @cache
-    def best() -> Iterate:
-        return optimum(problem, Goal(min(tol, TOLERANCE) / 10, False))
-
-    def judged(params: Params) -> Outcome:
-        """Parameters in the optimizer's units, as they would be returned, with their gap."""
-        point = problem.penalty.centred(units.from_user(literal.units.to_user(params)))
-        point = units.from_user(units.to_user(unpack(point), dtype))
-        at, proof = problem.evaluate(point), best().certificate if best().status else None
-        slopes = problem.penalty.pseudo_gradient(point, at.gradient)
-        # The slope still shows a difference that is lost in the rounding of the two values.
-        above = max(
-            at.value - best().at.value,
-            min(np.vdot(slopes, point - best().point) / 2, 1e-15 * at.value),
-            0,
-        )
-        gap = (above + proof.gap) / at.value if proof else above / (at.value + floor)
-        return Outcome(unpack(point), at.value, best().status or "stalled", 0, None, gap)
+    def as_returned(params: Params) -> np.ndarray:
+        point = problem.penalty.centred(units.from_user(params))
+        return units.from_user(units.to_user(unpack(point), dtype))
 
     def gap_at(params: Params, tol: float) -> float:
-        return min(1000, judged(params).gap / tol) if best().status else 1000
+        point = as_returned(literal.units.to_user(params))
+        return min(1000, _above(problem, point, best(), floor)[1] / tol)
 
     start = np.zeros(problem.shape) if init is None else literal.units.from_user(init)
     start = literal.admissible(start, problem.penalty)
     outcome = run_optimizer(literal, start, floor, gap_at, held_out, report)
-    if outcome.status != "converged":
-        return _in_user_units(literal, outcome, dtype), Diagnosis()
-    history, diagnosis = (
-        _in_user_units(literal, outcome, dtype).history,
-        diagnose(formulation, problem, best()),
+    reached, outcome = (
+        literal.units.to_user(outcome.params),
+        _in_user_units(literal, outcome, dtype),
     )
-    final = judged(outcome.params)._replace(steps=outcome.steps, history=history)
-    final = final._replace(gap=final.gap if final.status == "converged" else None)
-    final = _shared_evenly(problem, final, diagnosis, tol)
-    params = units.to_user(final.params, dtype)
-    return final._replace(params=params, loss=float(final.loss / formulation.divisor)), diagnosis
+    if outcome.status != "converged":
+        return outcome, Diagnosis()
+    point, diagnosis = as_returned(reached), diagnose(formulation, problem, best())
+    loss, gap = _above(problem, point, best(), floor)
+    outcome = outcome._replace(params=unpack(point), loss=loss, gap=gap)
+    if best().status == "separated":
+        outcome = outcome._replace(status="separated", gap=None)
+    outcome = _shared_evenly(problem, outcome, diagnosis, tol)
+    params = units.to_user(outcome.params, dtype)
+    return outcome._replace(
+        params=params, loss=float(outcome.loss / formulation.divisor)
+    ), diagnosis
+
+
+def _above(problem: Problem, point: np.ndarray, best: Iterate, floor: float) -> tuple[float, float]:
+    """The objective at a point, and its relative gap by the proof at the solver's best one."""
+    at = problem.evaluate(point)
+    # The slope still shows a difference that is lost in the rounding of the two values.
+    by_slope = np.vdot(problem.penalty.pseudo_gradient(point, at.gradient), point - best.point) / 2
+    above = max(0, at.value - best.at.value, min(by_slope, 1e-15 * at.value))
+    if best.status == "converged" and best.certificate:
+        return float(at.value), float((above + best.certificate.gap) / at.value)
+    return float(at.value), above / (at.value + floor) if best.status else math.inf
 
 
 def _shared_evenly(problem: Problem, outcome: Outcome, diagnosis: Diagnosis, tol: float) -> Outcome:

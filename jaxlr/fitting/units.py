@@ -17,10 +17,16 @@ _EXTREME = 1e50  # A column this large or small is scaled, so that its squares s
 
 
 def _column_sums(batch: Batch) -> tuple[Array, ...]:
-    """Over the rows that carry weight: their number, Σ |x|, and Σ 1 / xᵏ for k from 0 to 3."""
+    """Over the rows that carry weight: their number, Σ |x|, and of u = 1 / x: Σ u⁰, u, u², |u|, |u|³."""
     xp, rows = namespace(batch.weight), 1.0 * (batch.weight > 0)
     inverses = batch.X.entrywise(lambda x: xp.where(x == 0, 0, 1 / x))
-    powers = (lambda u: 1.0 * (u != 0)), (lambda u: u), (lambda u: u * u), (lambda u: u * u * u)
+    powers = (
+        (lambda u: 1.0 * (u != 0)),
+        (lambda u: u),
+        (lambda u: u * u),
+        abs,
+        (lambda u: abs(u) * u * u),
+    )
     parts = batch.X.entrywise(abs), *map(inverses.entrywise, powers)
     return rows.sum(), *(part.transposed_times(rows) for part in parts)
 
@@ -45,12 +51,12 @@ def working_units(table: Table, n_numeric: int, fill: np.ndarray | None) -> Scal
     if (extreme := (size > _EXTREME) | ((size > 1e-300) & (size < 1 / _EXTREME))).any():
         scaling = scaling._replace(scale=np.where(extreme, 2.0 ** -np.frexp(size)[1], 1))
         inverses = glimpse.scaled(scaling).total(_column_sums)[3:]
-    first, second, third = (sums[numeric] for sums in inverses)
-    centre, is_tight = first / second, abs(first * third / second**2 - 1) < _FAR_FROM_ZERO**-2
+    signed, second, first, third = (sums[numeric] for sums in inverses)
+    centre, is_tight = signed / second, abs(first * third / second**2 - 1) < _FAR_FROM_ZERO**-2
     far = (
         is_tight
         & (used[numeric] == count)
-        & (first * centre > np.minimum(count - 0.5, 3.5 + 0.03 * count))
+        & (signed * centre > np.minimum(count - 0.5, 3.5 + 0.03 * count))
     )
     if not far.any():
         return scaling

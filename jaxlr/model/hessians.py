@@ -19,7 +19,12 @@ from jaxlr.model.softmax_rows import pairs
 def pack(params: Params) -> Array:
     """One array: (d + 1,) for sigmoid, (K, d + 1) for softmax."""
     xp = namespace(*params)
-    return xp.concatenate([params.coef.T, xp.asarray(params.intercept)[..., None]], axis=-1)
+    if xp is not np:
+        return xp.concatenate([params.coef.T, xp.asarray(params.intercept)[..., None]], axis=-1)
+    # NumPy's `concatenate` would keep the transposed layout, which slows all arithmetic with it.
+    point = np.empty((*params.coef.shape[1:], len(params.coef) + 1), np.result_type(*params))
+    point[..., :-1], point[..., -1] = params.coef.T, params.intercept
+    return point
 
 
 def unpack(point: Array) -> Params:
@@ -40,10 +45,11 @@ def row_mass(batch: Batch) -> Array:
     return batch.weight * batch.y.sum(1) if batch.y.ndim == 2 else batch.weight
 
 
-def pair_grams(params: Params, batch: Batch, link: Any = None) -> Array:
+def pair_grams(params: Params, batch: Batch, link: Any = None, columns: Array = None) -> Array:
     """Aᵀ · diag(weight · P_k · P_l) · A for each pair of classes: the Hessian's distinct blocks."""
     z = batch_logits(params, batch.X, batch.offset)
-    return weighted_grams(batch.X, row_mass(batch) * (link or link_of(z)).curvature(z))
+    X = batch.X if columns is None else batch.X.columns(columns)
+    return weighted_grams(X, row_mass(batch) * (link or link_of(z)).curvature(z))
 
 
 @cache

@@ -107,7 +107,7 @@ def while_loop(
 
 
 def when(condition: Array, function: Callable[[], State], otherwise: State) -> State:
-    """`function()` if the condition holds. Under `vmap` too, it runs only if some member needs it."""
+    """`function()` if the condition holds. Under `vmap`, it runs only if some member needs it."""
     xp = namespace(condition)
     return while_loop(xp, lambda s: s[0], lambda _: (False, function()), (condition, otherwise))[1]
 

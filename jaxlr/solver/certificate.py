@@ -45,13 +45,13 @@ class Effort(NamedTuple):
     @property
     def is_exact(self) -> bool:
         """Whether `curvature` is the Hessian of all rows, at the very point."""
-        return self.rows is None and not self.max_iterations
+        return self.rows is None and self.with_ridge and not self.max_iterations
 
 
 def certify(
     problem: Problem, point: Array, at: Evaluation, allowed: Array, effort: Effort
 ) -> Certificate:
-    """Bounds the gap at a point. A bound above `allowed` is not checked in full, and is no proof."""
+    """Bounds the gap at a point. One above `allowed` is not checked in full, and is no proof."""
     xp, penalty, n_rows = namespace(point), problem.penalty, problem.table.n_rows
     problem = problem if effort.rows is None else problem._replace(table=effort.rows)
     eps, whole = xp.finfo(point.dtype).eps, n_rows / problem.table.n_rows
@@ -59,7 +59,7 @@ def certify(
     sizes = whole * sizes + abs(at.gradient) + penalty.l2 * abs(point)
     sizes = sizes if penalty.l1 is None else sizes + penalty.l1
     share = allowed / (8 * point.size)  # What one entry may add to the gap, with no further look.
-    # An error that counts as none: 1e-5 in float64, or more where a last Newton step will square it.
+    # An error that counts as none: 1e-5 in float64, or more if a last Newton step squares it.
     still = eps ** (0.2 if effort.is_exact else 0.32)
     solve = partial(_dual_point, problem, point, at.gradient, sizes, share, whole * still, effort)
     face = penalty.free & (effort.with_ridge | (penalty.l2 == 0)) & xp.ones(point.shape, bool)
@@ -84,7 +84,7 @@ def certify(
         lambda: _hidden_gap(problem, point, effort, dual.face, errors),
         (xp.zeros_like(gap), xp.zeros_like(point)),
     )
-    # Each slope is small beside what it sums, or the ridge alone shows the coefficient's error small.
+    # Each slope is small beside what it sums, or the ridge shows the coefficient's error small.
     negligible = still / 3 * (sizes + penalty.l2 * abs(point * (penalty.l2 > 0)).max())
     is_balanced = (abs(penalty.pseudo_gradient(point, at.gradient)) <= negligible).all()
     return Certificate((gap**0.5 + hidden**0.5) ** 2, is_balanced & (dual.sums.moved == 0), null)
@@ -237,9 +237,9 @@ def _hidden_gap(
     found: Projection = project_on_null_space(
         problem, point, effort.curvature, face, vector, scale, errors, effort.max_iterations or 20
     )
-    dual = problem.table.total(_dual_sums, point, problem.barrier, found.response, 1.0)
+    dual = problem.table.total(_dual_sums, point, problem.barrier, found.response.x, 1.0)
     # A sample's null direction may move other rows.
     is_seen = found.is_null & ((effort.rows is None) | ~found.null.any())
     is_finite = (dual.shrunk == 0) | ~problem.may_separate
-    hidden = abs((found.response * dual.change).sum())
+    hidden = found.response.energy
     return xp.where(is_seen & is_finite & (hidden >= 0), hidden, xp.inf), found.null

@@ -14,9 +14,8 @@ MAX_ITERATIONS = 2000  # Of conjugate gradients in one solve.
 PYTHON = 60_000  # The interpreter's part in a step, apart from the pass.
 FREE = 1e6  # Curvature this cheap is measured at once: a whole small fit takes as long.
 ADVANCE = 8  # Curvature may cost as much as the steps so far, and this many more.
-CHEAP_PROOF = (
-    5  # In steps: a Hessian that costs less is measured for a proof without a second look.
-)
+CHEAP_PROOF = 12  # In steps. A dearer proof is left to Newton's method, which reuses its Hessian.
+CLASS_PAIRS = 40  # With more classes, the intercepts' Hessian costs more than conjugate gradients.
 HESSIANS = 60  # A fit that needs more is creeping in a direction that their factors cannot see.
 FIRST_LOOK = 12  # Steps before separation is first looked for. Most finite fits have ended by then.
 COMPILED_LOOP = 1.5e6  # With `jit`, a fit whose Hessian costs less than this is one compiled call.
@@ -31,7 +30,8 @@ def step_cost(problem: Problem) -> float:
     """One pass, and the L-BFGS recursion."""
     work = problem.table.work
     row = work.read + _n_logits(problem) * (work.product + 1.7) + 3
-    return PYTHON + work.call + problem.table.n_rows * row + 15 * math.prod(problem.shape)
+    python = PYTHON if problem.penalty.l1 is None else 3 * PYTHON
+    return python + work.call + problem.table.n_rows * row + 15 * math.prod(problem.shape)
 
 
 def factor_cost(size: int, count: int = 1) -> float:
@@ -55,6 +55,11 @@ def hessian_cost(problem: Problem, width: int | None = None) -> float:
     n_pairs = math.comb(len(problem.class_totals), 2)
     size = _n_logits(problem) * (width or problem.shape[-1])
     return grams_cost(problem, n_pairs, width) + factor_cost(size)
+
+
+def proof_cost(problem: Problem, hessian: float, rows: Table | None) -> float:
+    """A Hessian of this cost, and the certificate's two passes, which take as long as five plain ones."""
+    return hessian + 5 * (step_cost(problem._replace(table=rows or problem.table)) - PYTHON)
 
 
 def steps_before_row_space(problem: Problem) -> float:
@@ -86,6 +91,9 @@ def draw_sample(problem: Problem) -> Table | None:
 
 def share_for_intercepts(problem: Problem) -> float:
     """The share of the rows that is enough for a Newton step in the intercepts alone."""
-    if step_cost(problem) < 3e5:
-        return 1.0
-    return min(1.0, max(50, 10 * len(problem.class_totals)) / problem.table.n_rows)
+    share = max(50, 10 * len(problem.class_totals)) / problem.table.n_rows
+    return (
+        share
+        if share < 0.5 and step_cost(problem) > 1.3 * PYTHON + problem.table.work.call
+        else 1.0
+    )

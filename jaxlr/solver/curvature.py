@@ -35,13 +35,12 @@ def gram_block(problem: Problem, n_grams: int, width: int) -> int | None:
 def _pair_grams(
     point: Array, barrier: Barrier | None, columns: Array | None, batch: Batch
 ) -> Array:
-    if columns is not None:  # The point is 0 outside them.
-        point, batch = point[..., columns], batch._replace(X=batch.X.columns(columns[:-1]))
-    return pair_grams(unpack(point), batch, row_maths(point, barrier, batch))
+    link = row_maths(point, barrier, batch)
+    return pair_grams(unpack(point), batch, link, None if columns is None else columns[:-1])
 
 
 class FullHessian(NamedTuple):
-    """The Hessian itself, which makes the step Newton's. With L1, that of some `columns` only."""
+    """The Hessian itself, which makes the step Newton's. Or that of some `columns` only."""
 
     matrix: Array
     columns: np.ndarray | None = None  # The intercept is the last of them.
@@ -85,7 +84,7 @@ def _variances(point: Array, barrier: Barrier | None, batch: Batch) -> Array:
 
 
 def _means(sums: Array, face: Array) -> Array:
-    """Each class's curvature-weighted column means, where the face has an intercept to absorb them."""
+    """Each class's curvature-weighted column means, where an intercept can absorb them."""
     xp, is_intercept = namespace(sums), np.arange(sums.shape[-1])[::-1] == 0
     means = sums / xp.maximum(sums[..., -1:], _least(sums))
     return means * (face & face[..., -1:] & ~is_intercept)
@@ -93,11 +92,12 @@ def _means(sums: Array, face: Array) -> Array:
 
 def _after_centring(means: Array, inverse: Operator) -> Operator:
     """The preconditioner for the columns as they are, from that for the centred ones."""
-    is_intercept = np.arange(means.shape[-1])[::-1] == 0
+    xp = namespace(means)
 
     def apply(v: Array) -> Array:
         step = inverse(v - means * v[..., -1:])
-        return step - is_intercept * (means * step).sum(-1, keepdims=True)
+        intercept = step[..., -1] - (means * step).sum(-1)
+        return xp.concatenate([step[..., :-1], intercept[..., None]], -1)
 
     return apply
 
@@ -124,7 +124,7 @@ class Kronecker(NamedTuple):
         block = gram_block(problem, 1, point.shape[-1])
         return Kronecker(*problem.table.total(_pooled_gram, point, problem.barrier, block=block))
 
-    def inverse(self, penalty: Penalty, face: np.ndarray) -> Operator:
+    def inverse(self, penalty: Penalty, face: Array) -> Operator:
         means, totals, kept = _means(self.sums, face), self.sums[:, -1:], face.any(0)
         between = means.T @ (totals * means)
         between[-1] = between[:, -1] = (totals * means).sum(0)

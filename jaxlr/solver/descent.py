@@ -80,7 +80,7 @@ def descend(
     sample: Table | None = None,
     curvature: Curvature | None = None,
 ) -> Iterator[Descent]:
-    """Yields the start and then each step, until none helps. `tol` only tells what is worth buying."""
+    """Yields the start and then each step, until none helps. `tol` tells what is worth buying."""
     penalty, memory = problem.penalty, costs.secant_memory(problem)
     schedule, options = (
         Schedule(costs.step_cost(problem)),

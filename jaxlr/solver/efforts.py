@@ -16,32 +16,42 @@ from jaxlr.storage.table import Table
 
 
 def cheap_effort(problem: Problem, descent: Descent, goal: Goal) -> Effort | None:
-    """A proof that is likely to hold here, and costs a few passes at most."""
+    """A proof that is likely to hold here, and costs less than more steps would."""
     state, option = descent.state, descent.cheapest_hessian
-    allowed = goal.tol * state.at.value
+    allowed, sample = goal.tol * state.at.value, option and option.sample
     if descent.has_exact_hessian:
         return Effort(descent.curvature)
-    cost = math.inf if option is None else option.cost / descent.schedule.step_cost
-    sample = option and option.sample
     # The exact Hessian also gives a last Newton step, which is worth having where it is free.
-    is_free = option and not sample and (cost < 1 or (goal.settle and option.cost < costs.FREE))
+    is_free = option and goal.settle and not sample and option.cost < costs.FREE
     if not is_free and ridge_bound(problem, state) < 0.8 * allowed:
-        rows = _few_rows(problem, sample or problem.table)
-        part = problem._replace(table=rows or problem.table)
-        return Effort(Jacobi.measure(part, state.point), rows, with_ridge=False, max_iterations=100)
-    if (
-        option
-        and (is_free or cost < costs.CHEAP_PROOF)
-        and _shortfall(problem, descent, allowed) < 1
+        return _in_the_intercepts(problem, state.point, sample or problem.table)
+    if option is None or _shortfall(problem, descent, allowed) >= 1:
+        return None
+    price = costs.proof_cost(problem, option.cost, sample) / descent.schedule.step_cost
+    if not (
+        is_free
+        or price
+        < min(costs.CHEAP_PROOF, _steps_for(descent, ridge_bound(problem, state) / allowed))
     ):
-        part = problem._replace(table=sample or problem.table)
-        return Effort(FullHessian.measure(part, state.point, option.columns), sample)
-    return None
+        return None
+    part = problem._replace(table=sample or problem.table)
+    return Effort(FullHessian.measure(part, state.point, option.columns), sample)
 
 
-def _few_rows(problem: Problem, rows: Table) -> Table | None:
+def _in_the_intercepts(problem: Problem, point: np.ndarray, table: Table) -> Effort:
+    """With a ridge on every column, the step need move nothing else, and a few rows can take it."""
     share = costs.share_for_intercepts(problem)
-    return rows.sample(share * problem.table.n_rows / rows.n_rows) if share < 1 else None
+    rows = table.sample(share * problem.table.n_rows / table.n_rows) if share < 1 else None
+    part = problem._replace(table=rows or problem.table)
+    if len(problem.class_totals) > costs.CLASS_PAIRS:
+        return Effort(Jacobi.measure(part, point), rows, False, max_iterations=100)
+    return Effort(FullHessian.measure(part, point, np.array([point.shape[-1] - 1])), rows, False)
+
+
+def _steps_for(descent: Descent, shortfall: float) -> float:
+    """The steps that would shrink a bound by this factor, at the present rate."""
+    steps = descent.schedule.steps
+    return math.log(max(1, shortfall)) / (max(descent.gain, 1 / steps) if steps else 7)
 
 
 def _shortfall(problem: Problem, descent: Descent, allowed: float) -> float:
@@ -56,9 +66,11 @@ def is_time_for_newton(problem: Problem, descent: Descent, allowed: float) -> bo
     schedule, by_ridge = descent.schedule, ridge_bound(problem, descent.state) / allowed
     by_sample = _shortfall(problem, descent, allowed)
     shortfall = min(by_ridge, by_sample) if by_sample >= 1 else by_ridge
-    steps = math.log(max(1, shortfall)) / max(descent.gain, 1 / (1 + schedule.steps))
-    price = costs.hessian_cost(problem) / schedule.step_cost
-    return steps >= price or descent.direction.decrease < np.finfo(float).eps * allowed
+    price = costs.proof_cost(problem, costs.hessian_cost(problem), None) / schedule.step_cost
+    return (
+        _steps_for(descent, shortfall) >= price
+        or descent.direction.decrease < np.finfo(float).eps * allowed
+    )
 
 
 def thorough_effort(problem: Problem, state: SolverState, schedule: Schedule) -> Effort:

@@ -86,11 +86,11 @@ def _far_starts(problem: Problem) -> list[np.ndarray]:
 
 def _run(problem: Problem, goal: Goal, start: np.ndarray, known: list[Iterate]) -> list[Iterate]:
     """Descends until the predicted decrease is negligible, or it is bound for a `known` optimum."""
-    size, state = problem.value_without_x(), SolverState(start, problem.evaluate(start))
+    size, first = problem.value_without_x(), SolverState(start, problem.evaluate(start))
     aim, run = goal.tol**2 if goal.settle else goal.tol / 4, []
-    if not np.isfinite(state.at.value):
-        return [Iterate(*state[:2])]
-    for state, _, direction, *_ in islice(descend(problem, state, aim), MAX_STEPS + 1):
+    if not np.isfinite(first.at.value):
+        return [Iterate(*first[:2])]
+    for state, _, direction, *_ in islice(descend(problem, first, aim), MAX_STEPS + 1):
         status = "converged" if direction.decrease < goal.tol / 4 * size else None
         run.append(Iterate(*state[:2], status=status))  # type: ignore[arg-type]
         reach = abs(direction.step).max()

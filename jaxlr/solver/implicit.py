@@ -6,7 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from jaxlr.model.arguments import as_array, as_params, checked_arguments, loss_arguments, nan_unless
+from jaxlr.model.arguments import (
+    as_array,
+    as_floats,
+    as_params,
+    checked_arguments,
+    loss_arguments,
+    nan_unless,
+)
 from jaxlr.model.compiling import compiled
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.meshes import on_any_mesh, replicated
@@ -93,7 +100,7 @@ def _solve(
     )
 
     point = _as_function(point, converged, batch, penalty)
-    coef, offset = unpack(point)
+    coef, offset = unpack(point * nan_unless(_is_one_label_a_row(batch), point.dtype))
     coef = (coef.T * scale).T
     params = Params(coef, offset - contract(centre, coef))
     loss = objective(unpack(point), batch, ridge[:-1])
@@ -105,10 +112,8 @@ def _checked(
     given: Batch, l2: Array, init: Params | None, n_classes: int, mean: bool
 ) -> tuple[Params, Batch, Array]:
     """The start, the batch and the ridge, in float32 at the least."""
-    X, classes = jnp.asarray(given.X), class_shape(n_classes)
-    dtype = jnp.promote_types(
-        X.dtype if jnp.issubdtype(X.dtype, jnp.floating) else float, "float32"
-    )
+    X, classes = as_floats(given.X), class_shape(n_classes)
+    dtype = jnp.promote_types(X.dtype, "float32")
     start = init or Params(jnp.zeros((*X.shape[-1:], *classes)), jnp.zeros(classes))
     start = Params(*(jnp.asarray(values, dtype) for values in start))
     if start.intercept.shape not in (classes, (n_classes,)):
@@ -116,10 +121,10 @@ def _checked(
     return checked_arguments(start, given._replace(X=X.astype(dtype)), l2, mean)
 
 
-def _is_one_label_a_row(batch: Batch) -> Array | bool:
+def _is_one_label_a_row(batch: Batch) -> Array:
     """Multi-hot rows are several sigmoid problems, and softmax would fit something else."""
     if batch.y.ndim == 1:
-        return True
+        return jnp.asarray(True)
     return ((abs(batch.y.sum(1) - 1) < 1e-2) | (batch.weight == 0)).all()
 
 
@@ -168,7 +173,7 @@ def _implicit_derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
     point = _as_function(*primals)  # Through this call, higher derivatives are right too.
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         _, push = jax.jvp(
-            lambda *inputs: _problem(*inputs, point).evaluate(point).gradient,
+            lambda batch, penalty: _problem(batch, penalty, point).evaluate(point).gradient,
             primals[2:],
             tangents[2:],
         )

@@ -35,7 +35,7 @@ def central_path(
 def _centre(
     problem: Problem, barrier: Barrier, point: np.ndarray, goal: Goal, schedule: Schedule
 ) -> Iterator[Iterate]:
-    """Newton's points for one barrier. Once that is weak enough, those near its optimum are judged."""
+    """Newton's points for one barrier. If that is weak enough, the central ones are judged."""
     relaxed = problem._replace(measure=None, barrier=barrier)
     state, attempts = SolverState(point, relaxed.evaluate(point)), 0
     strength = barrier.strength / (len(problem.class_totals) - 1)

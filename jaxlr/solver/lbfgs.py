@@ -34,7 +34,7 @@ def two_loop(gradient: Array, secants: Sequence[Secant], inverse: Operator) -> A
         vector = daxpy(y, vector, a=-alphas[-1])
     _, y, s_dot_y = secants[-1]
     vector = inverse(vector.reshape(shape)).ravel()
-    vector *= s_dot_y / (y @ inverse(y.reshape(shape)).ravel())
+    vector *= s_dot_y / np.vdot(y, inverse(y.reshape(shape)))
     for (s, y, s_dot_y), alpha in zip(secants, reversed(alphas), strict=True):
         vector = daxpy(s, vector, a=alpha - y @ vector / s_dot_y)
     return vector.reshape(shape)

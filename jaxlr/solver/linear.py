@@ -45,7 +45,7 @@ def cholesky_factor(matrix: np.ndarray) -> np.ndarray:
     return np.tril(_cholesky(scaled)) / scale[:, None]
 
 
-def cholesky_solver(matrix: Array, added: Array, kept: Array | None = None) -> Operator:
+def cholesky_solver(matrix: Array, added: Array, kept: Array) -> Operator:
     """v ↦ (matrix + diag(added))⁻¹ v within the `kept` entries, and 0 outside them."""
     xp = namespace(matrix)
     if xp is not np:
@@ -53,11 +53,15 @@ def cholesky_solver(matrix: Array, added: Array, kept: Array | None = None) -> O
         from jax.scipy.linalg import cho_solve
 
         matrix, scale = _equilibrated(matrix * kept * kept[:, None], added)
-        factor, scale = cholesky(matrix, symmetrize_input=False), scale * kept
-        return lambda v: scale * cho_solve((factor, True), scale * v)
-    if kept is not None and not kept.all():
+        lower, scale = cholesky(matrix, symmetrize_input=False), scale * kept
+        return lambda v: scale * cho_solve((lower, True), scale * v)
+    if not kept.all():
         index = np.flatnonzero(kept)
-        solve = cholesky_solver(matrix[index][:, index], added[index]) if len(index) else abs
+        solve = (
+            cholesky_solver(matrix[index][:, index], added[index], kept[index])
+            if len(index)
+            else abs
+        )
         return lambda v: np.bincount(index, solve(v[index]), len(v))
     matrix, scale = _equilibrated(matrix, added)
     factor = _cholesky(matrix)
@@ -72,13 +76,19 @@ def inverse_matrix(matrix: np.ndarray, added: np.ndarray) -> np.ndarray:
     return (lower + np.tril(lower, -1).T) * scale * scale[:, None]
 
 
+class Response(NamedTuple):
+    """The most that errors in a right-hand side could add to x, along the directions tried."""
+
+    x: Array
+    energy: Array  # x · times(x)
+
+
 class Solution(NamedTuple):
     """What conjugate gradients found."""
 
     x: Array
     residual: Array
-    # The most that given errors in the right-hand side could add to x, along the directions tried.
-    response: Array
+    response: Response
 
 
 class _Iteration(NamedTuple):
@@ -126,7 +136,10 @@ def conjugate_gradients(
         curvature = (p * image).sum()
         length = xp.where(curvature > 0, at.energy / curvature, xp.nan)
         length = xp.where(count <= refinements, 1, length)
-        response = response + p * ((errors * abs(p)).sum() / curvature)
+        push = (errors * abs(p)).sum()
+        response = Response(
+            response.x + push / curvature * p, response.energy + push**2 / curvature
+        )
         now = Solution(x + length * p, residual - length * image, response)
         preconditioned = inverse(now.residual)
         energy = (now.residual * preconditioned).sum()
@@ -136,7 +149,8 @@ def conjugate_gradients(
         direction = preconditioned + (count > refinements) * energy / at.energy * p
         return _Iteration(count, now, direction, energy, best)
 
-    count, nothing = xp.int32(0), Solution(xp.zeros_like(first), vector, xp.zeros_like(first))
+    count, zero = xp.int32(0), xp.zeros_like(first)
+    nothing = Solution(zero, vector, Response(zero, zero.sum()))
     state = _Iteration(count, nothing, first, start, (error(vector, start), count, nothing))
     return while_loop(xp, is_running, iterate, state).best[2]
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlr.model.hessians import unpack
-from jaxlr.model.namespace import namespace, while_loop
+from jaxlr.model.namespace import namespace, select, while_loop
 from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array
 from jaxlr.solver.curvature import Curvature
-from jaxlr.solver.linear import conjugate_gradients
+from jaxlr.solver.linear import Response, conjugate_gradients
 from jaxlr.solver.problem import Problem, centred_on
 
 _MAX_REFINEMENTS = 7
@@ -25,7 +25,7 @@ def live_classes(z: Array, batch: Batch) -> tuple[Array, Array]:
     is_label = link.targets(z, batch.y.T) > 0
     live = xp.broadcast_to(batch.weight > 0, is_label.shape)
     if batch.offset is not None and z.ndim == 2:
-        live = live & (batch.offset.T > -xp.inf)
+        live = live & (-xp.inf < batch.offset.T)
     return live, live & is_label
 
 
@@ -77,7 +77,7 @@ class Projection(NamedTuple):
 
     null: Array
     is_null: Array  # Whether it moves no margin, which 0 does not.
-    response: Array  # The step that an error in the gradient would cause in the other parts.
+    response: Response  # What errors in the gradient would do in the other parts.
 
 
 def project_on_null_space(
@@ -118,9 +118,15 @@ def project_on_null_space(
         face = face & (real | (scale == 0))
         vector = face * (vector - seen)
         is_null = problem.table.total(count_moves, vector, 0.0).moved == 0
-        return count + 1, face, Projection(vector, is_null, response + added)
+        return (
+            count + 1,
+            face,
+            Projection(vector, is_null, select(response.energy >= added.energy, response, added)),
+        )
 
-    start = Projection(vector, xp.asarray(False), xp.zeros_like(vector))
+    start = Projection(
+        vector, xp.asarray(False), Response(xp.zeros_like(vector), xp.zeros((), point.dtype))
+    )
     return while_loop(
         xp,
         lambda state: ~state[2].is_null & (state[0] < _MAX_REFINEMENTS),
@@ -130,7 +136,7 @@ def project_on_null_space(
 
 
 def generic_vector(scale: Array, face: Array) -> Array:
-    """A vector with a part in every direction of the face, of one size in the columns' own units."""
+    """A vector with a part in every direction of the face, alike in the columns' own units."""
     values = np.sin(np.arange(1.0, face.size + 1) ** 2).reshape(face.shape)
     values = (values + np.sign(values)).astype(scale.dtype)
     return centred_on(face, face * values / namespace(scale).where(scale > 0, scale, 1))

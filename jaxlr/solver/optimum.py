@@ -79,7 +79,7 @@ def _way(
     curvature: Curvature | None,
     shortcuts: bool,
 ) -> Iterator[Descent]:
-    """L-BFGS. On a wide table it moves to the span of the rows, once its steps have paid for that."""
+    """L-BFGS. On a wide table it moves to the span of the rows, once its steps have paid."""
     steps = costs.steps_before_row_space(problem) if shortcuts else math.inf
     if steps < math.inf:
         for descent in islice(descend(problem, state, goal.aim(problem), sample), int(steps)):
@@ -94,7 +94,7 @@ def _way(
 def _quasi_newton(
     problem: Problem, way: Iterator[Descent], goal: Goal
 ) -> Generator[Iterate, None, Descent | None]:
-    """Follows the way until a cheap proof holds. If none does, it returns its last point unshown."""
+    """Follows the way until a cheap proof holds. Otherwise it returns its last point unshown."""
     look, retry, last = costs.FIRST_LOOK, math.inf, None
     for descent in way:
         if last is not None:
@@ -187,7 +187,8 @@ def _separated(
     direction = separating_direction(plain, guess, budget)
     if direction is None:
         return None
-    limit, further = without_separated(plain, direction), ()
+    limit = without_separated(plain, direction)
+    further: tuple[np.ndarray, ...] = ()
     if limit.table.total(count_rivals, direction):
         point, *_, further = optimum(limit, goal, point)
     point = at_the_limit(plain, point, direction)

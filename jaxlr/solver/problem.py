@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlr.model.hessians import data_hessian_times, pack, unpack
-from jaxlr.model.namespace import namespace
+from jaxlr.model.namespace import contract, namespace
 from jaxlr.model.objective import Batch, data_loss_and_gradient
 from jaxlr.model.params import Array, class_shape
 from jaxlr.solver.barrier import Barrier, row_maths
@@ -27,16 +27,18 @@ class Penalty(NamedTuple):
     """One entry for each column and for the intercept. What is not `free` stays at 0."""
 
     l2: Array
-    l1: Array | None
+    l1: Array  # None without L1.
     free: Array
 
     def added_to(self, data: Evaluation, point: Array) -> Evaluation:
         """The objective, from the data's part of it."""
         pull = self.l2 * point
-        value = data.value + (pull * point).sum() / 2
+        value = data.value + contract(pull.ravel(), point.ravel()) / 2
         if self.l1 is not None:
             value = value + (self.l1 * abs(point)).sum()
-        return Evaluation(value, (data.gradient + pull) * self.free, data.disagreement)
+        pull += data.gradient
+        pull *= self.free
+        return Evaluation(value, pull, data.disagreement)
 
     def pseudo_gradient(self, point: Array, gradient: Array) -> Array:
         """The objective's smallest subgradient, which is 0 exactly at the optimum."""
@@ -70,7 +72,7 @@ class Penalty(NamedTuple):
 
 
 def centred_on(face: Array, step: Array) -> Array:
-    """The step without its shift common to all classes, in the columns where the face has them all."""
+    """The step less its shift common to all classes, in the columns that the face has whole."""
     return step if step.ndim == 1 else step - face.all(0) * step.sum(0) / len(step)
 
 

@@ -7,6 +7,7 @@ import scipy.linalg
 
 from jaxlr.limits import MOST_HESSIAN_ROWS
 from jaxlr.model.objective import Batch
+from jaxlr.model.params import Array
 from jaxlr.solver import costs
 from jaxlr.solver.curvature import FullHessian, Jacobi
 from jaxlr.solver.margins import column_scale, generic_vector, project_on_null_space
@@ -21,7 +22,7 @@ class NullSpace(NamedTuple):
     """Of a Hessian in the contrasts with class 0, whose entries go class by class."""
 
     columns: np.ndarray  # Which columns of [X, 1] take part.
-    basis: np.ndarray | None  # Orthonormal, in scaled units; None if it is too large to find.
+    basis: Array  # Orthonormal, in scaled units; None if it is too large to find.
     scale: np.ndarray  # Takes those units to a point's.
 
     def determines(self, contrasts: np.ndarray) -> np.ndarray:
@@ -32,7 +33,6 @@ class NullSpace(NamedTuple):
 
     def redundant(self, width: int) -> np.ndarray:
         """Entries that can be held at 0 to leave no null space. Intercepts are the last choice."""
-        assert self.basis is not None
         preference = np.where(np.arange(len(self.basis)) % width == width - 1, INVOLVED, 1)
         pivots = scipy.linalg.qr(self.basis.T * preference, mode="r", pivoting=True)[1]
         return np.isin(np.arange(len(self.basis)), pivots[: self.basis.shape[1]])
@@ -57,7 +57,7 @@ def null_space(problem: Problem) -> NullSpace | None:
     found = project_on_null_space(
         problem, zero, hessian or jacobi, face, vector, scale, 0.0, costs.MAX_ITERATIONS
     )
-    columns = np.atleast_2d(found.null).any(0)
+    columns = np.atleast_2d(abs(found.null)).sum(0) > 0
     if not (found.is_null and columns.any()):
         return None
     if hessian is None:

@@ -28,7 +28,7 @@ def from_sample(problem: Problem, sample: Table) -> np.ndarray:
 
 
 def from_row_space(problem: Problem, start: np.ndarray, tol: float) -> np.ndarray:
-    """For a wide table with ridge: the optimum lies in the span of the n rows, and is found there."""
+    """For a wide table with ridge: the optimum, found within the span of the n rows."""
     batch, (l2, _, free) = problem.table.whole(), problem.penalty
     n, roots = len(batch.y), np.sqrt(l2[:-1] / l2[:-1].min())  # In these units, one ridge for all.
     rows = batch.X.values if roots.max() == 1 else batch.X.values / roots

@@ -38,7 +38,7 @@ class Preconditioner(NamedTuple):
 def newton_cg(
     problem: Problem, point: Array, curvature: Curvature, max_iterations: int
 ) -> Preconditioner:
-    """The true Hessian, by passes: solved by conjugate gradients, with `curvature` to speed them."""
+    """The true Hessian, by passes: solved by conjugate gradients on `curvature`."""
 
     def times(vector: Array) -> Array:
         return problem.hessian_times(point, vector)

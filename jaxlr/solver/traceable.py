@@ -99,7 +99,7 @@ def _recorded_newton(
     start: Array,
     goal: tuple[Array, Array],
 ) -> tuple[Array, Array, Array, Certificate]:
-    """A whole small fit in one call. Gives its steps, points and values, and the last one's proof."""
+    """A whole small fit in one call. Gives its steps, points, values and last proof."""
     run, certificate = newton(
         Problem(OneBatch(batch), penalty, totals, centres), start, *goal, True
     )

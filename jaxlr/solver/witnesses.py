@@ -50,7 +50,7 @@ def by_autodiff(table: Table, point: np.ndarray) -> Evaluation:
 
 
 def by_both(table: Table, point: np.ndarray) -> Evaluation:
-    """One pass with both gradients. It is `rounding.disagreement`, with passes in place of `cond`."""
+    """One pass with both gradients. As `rounding.disagreement`, with passes for its `cond`."""
     manual, automatic, leading = table.total(_both_sums, point)
     gap = abs(manual.gradient - automatic.gradient)
     if not (ratio := (gap / leading).max()) <= 1:

@@ -66,7 +66,7 @@ class DeviceTable:
 
     def total(self, function: RowSum, *args: Any, block: int | None = None) -> Any:
         usual = block_rows(self.shards[0], self.n_classes, self._on_cpu)
-        block = usual if block is None else min(usual, _ACCELERATOR_GAIN * block)
+        block = usual if block is None else min(usual, 8 * block)
         with jax.enable_x64(True):
             sums = [shard_total(function, block, args, s, self.scaling) for s in self._placed]
             if len(sums) == 1:

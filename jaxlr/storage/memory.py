@@ -136,7 +136,7 @@ def _count_nonzero(batch: Batch) -> np.ndarray:
 
 
 def _rare_columns(sample: HostTable, fraction: float) -> np.ndarray:
-    """Nonzero for the columns that a sample all but misses, as far as their rows would double it."""
+    """Nonzero for the columns that a sample all but misses, until their rows would double it."""
     counts = sample.total(_count_nonzero)
     order = np.argsort(counts, kind="stable")
     affordable = order[np.cumsum(counts[order] + 0.5) / fraction <= sample.n_rows]

@@ -14,7 +14,7 @@ from jaxlr.model.products import Coded, Matrix, Scaling
 from jaxlr.model.sparse import HostSparse
 
 RowSum = Callable[..., Any]
-"""`function(*args, batch)`: nested tuples of sums over the batch, for NumPy and JAX arrays alike."""
+"""`function(*args, batch)`: nested tuples of sums over the batch, of NumPy or JAX arrays."""
 
 GLIMPSE_ROWS = 256
 
@@ -55,7 +55,7 @@ class Table(RowSums, Protocol):
         """A few rows that carry weight, found without a pass."""
 
     def sample(self, fraction: float) -> "Table":
-        """Rows whose sums are about `fraction` of the table's. None weighs more than it does here."""
+        """Rows whose sums are about `fraction` of the table's. None weighs more than here."""
 
     def scaled(self, scaling: Scaling) -> "Table":
         """The same rows with the original X in other units."""

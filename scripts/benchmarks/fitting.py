@@ -10,7 +10,7 @@ import scipy.sparse
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 
 import jaxlr
-from benchmarks.harness import Row, Setting, against, measure
+from benchmarks.harness import Row, Setting, against, measure, median_time
 from benchmarks.problems import (
     generated,
     judge,
@@ -35,16 +35,20 @@ def compare(name: str, X: Any, y: Any, l2: float = 1.0) -> Row:
     """Peers get the same input. For categories they also get dense and sparse indicators, free."""
     coded = isinstance(X, pd.DataFrame) and any(dtype == "category" for dtype in X.dtypes)
     numbers = one_hot(X) if coded else np.asarray(X, float)
-    row, fit = measure(
-        name, partial(jaxlr.train, X, y, l2=l2, reduction="sum"), None if coded else X
-    )
+    run = partial(jaxlr.train, X, y, l2=l2, reduction="sum")
+    row, fit = measure(name, run, None if coded else X, imports=[])
     assert fit.converged, f"{name}: {fit.status}"
+    if row.seconds < 0.02:  # Compiled code gains only where Python's own time shows.
+        compiled = partial(run, jit=True)
+        compiled()
+        if median_time(compiled) < row.seconds:
+            row = row._replace(run=compiled, jit=True)
     peers = ridge_peers(numbers if coded else X, y, l2)
     if coded:
         sparse = ridge_peers(scipy.sparse.csr_array(numbers), y, l2)
         peers |= {f"{peer}, sparse": run for peer, run in sparse.items() if peer != "glum"}
         peers["glum, categorical"] = ridge_peers(X, y, l2)["glum"]
-    accuracy = 1e-5 if fit.params.coef.dtype == np.float32 else 1e-8
+    accuracy = 1e-5 if getattr(X, "dtype", None) == np.float32 else 1e-8
     return against(row, peers, judge(fit.params, lambda w: objective(w, numbers, y, l2), accuracy))
 
 
@@ -123,3 +127,22 @@ def shapes(setting: Setting) -> Iterator[Row]:
     return (
         compare(name, *make(), l2) for name, (make, l2) in problems.items() if setting.wants(name)
     )
+
+
+def fresh(setting: Setting) -> Iterator[Row]:
+    """Shapes drawn from the seed, so that nothing was tuned to them."""
+    rng = np.random.default_rng(setting.seed)
+    for size in np.geomspace(100, 1e6, 12):
+        n, (raw, rare) = int(min(1e6, size * rng.uniform(1, 1.4))), rng.random(2) < [0.5, 0.3]
+        d = int(np.exp(rng.uniform(np.log(3), np.log(min(n, 1000, 3e7 / n)))))
+        n_classes = int(rng.choice([2, 2, 2, 3, 5, 10]))
+        name = (
+            f"{n:,} × {d}, {n_classes} classes"
+            + ", raw" * bool(raw)
+            + ", rare columns" * bool(rare)
+        )
+        if setting.wants(name):
+            X, y = generated(n, d, n_classes, raw=raw, seed=setting.seed)
+            if rare:
+                X[:, ::3] *= np.random.default_rng(setting.seed).random(X[:, ::3].shape) < 0.01
+            yield compare(name, X, y)

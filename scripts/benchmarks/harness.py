@@ -1,28 +1,34 @@
 """Timing, memory, and the search for each peer's best setting."""
 
 import ctypes
+import os
 import re
 import signal
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cloudpickle
 import jax
 import numpy as np
 import scipy.sparse
 from threadpoolctl import threadpool_limits
 
 HEADER = (
-    "| Work | jaxlr | Fastest peer | Ratio | First call | Extra memory | One read of X |\n"
-    "|---|--:|---|--:|--:|--:|--:|"
+    "| Work | First call | Peer's | Ratio | Warm | Fastest peer | Ratio | Extra memory | One read of X |\n"
+    "|---|--:|--:|--:|--:|---|--:|--:|--:|"
 )
 TOLERANCES = [10 ** (-k / 2) for k in range(2, 23)]
-LONGEST_SECONDS = 30
-_TURNS = 5
+LONGEST_SECONDS = 15
+_TURNS = 3
+_PEER_IMPORTS = {"glum": "glum", "skglm": "skglm", "statsmodels": "statsmodels.api"}
 
 
 class Setting(NamedTuple):
@@ -30,6 +36,7 @@ class Setting(NamedTuple):
 
     data: Path | None
     only: str
+    seed: int = 0
 
     def wants(self, name: str) -> bool:
         return bool(re.search(self.only, name))
@@ -46,17 +53,38 @@ class Row(NamedTuple):
     extra_bytes: float | None = None
     read: float | None = None
     run: Callable[[], Any] | None = None
+    peer_first_call: float | None = None
+    in_new_process: bool = False  # Whether first calls are timed there.
+    jit: bool = False  # Whether the warm time is that of `jit=True`.
 
     def __str__(self) -> str:
-        cells = [self.name, duration(self.seconds), self.peer, "", duration(self.first_call)]
-        if self.peer_seconds:
-            cells[2:4] = f"{duration(self.peer_seconds)} {self.peer}", f"{self.ratio:.2f}"
+        first = duration(self.first_call), duration(self.peer_first_call), _ratio(self.first_ratio)
+        peer = f"{duration(self.peer_seconds)} {self.peer}".strip()
+        warm = duration(self.seconds) + " (jit)" * self.jit, peer, _ratio(self.ratio)
         memory = "" if self.extra_bytes is None else f"{self.extra_bytes / 1e6:.0f} MB"
-        return f"| {' | '.join([*cells, memory, duration(self.read)])} |"
+        return f"| {' | '.join([self.name, *first, *warm, memory, duration(self.read)])} |"
 
     @property
     def ratio(self) -> float:
         return (self.peer_seconds or np.nan) / self.seconds
+
+    @property
+    def first_ratio(self) -> float:
+        return (self.peer_first_call or np.nan) / (self.first_call or np.nan)
+
+
+def _ratio(ratio: float) -> str:
+    return "" if np.isnan(ratio) else f"{ratio:.2f}"
+
+
+def geometric_means(rows: list[Row]) -> str:
+    """Of the rows that have a peer."""
+    first, warm = (
+        np.log([getattr(row, name) for row in rows]) for name in ("first_ratio", "ratio")
+    )
+    return "Geometric means: first call {:.2f}, warm {:.2f}".format(
+        *np.exp([np.nanmean(first), np.nanmean(warm)])
+    )
 
 
 def duration(seconds: float | None) -> str:
@@ -99,11 +127,47 @@ def extra_memory(run: Callable[[], Any]) -> int | None:
     return max(0, resident_bytes("VmHWM") - before)
 
 
-def measure(name: str, run: Callable[[], Any], X: Any = None) -> tuple[Row, Any]:
-    """jaxlr's side of a row, and its result. The first call compiles everything anew."""
+FIRST_CALL = """
+import importlib, pickle, sys, time, threadpoolctl
+run = pickle.load(open(sys.argv[1], "rb"))
+for name in sys.argv[3:]:
+    importlib.import_module(name)
+threadpoolctl.threadpool_limits(int(sys.argv[2]) or None)
+time.sleep(0.1)
+start = time.perf_counter()
+result = run()
+if "jax" in sys.modules:
+    sys.modules["jax"].block_until_ready(result)
+print(time.perf_counter() - start)
+"""
+
+
+def first_call(run: Callable[[], Any], imports: Iterable[str] = (), threads: int = 0) -> float:
+    """In a new process that has loaded its data and its imports. A short one is tried thrice."""
+    with tempfile.TemporaryDirectory() as folder:
+        with (path := Path(folder, "run")).open("wb") as stream:
+            cloudpickle.dump(run, stream)
+        command = [sys.executable, "-W", "ignore", "-c", FIRST_CALL, path, str(threads), *imports]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        times = [float(subprocess.check_output(command, env=environment))]
+        while len(times) < 3 and times[0] < 0.05:
+            times.append(float(subprocess.check_output(command, env=environment)))
+    return statistics.median(times)
+
+
+def measure(
+    name: str, run: Callable[[], Any], X: Any = None, imports: Iterable[str] | None = None
+) -> tuple[Row, Any]:
+    """jaxlr's side of a row, and its result.
+
+    With a list of `imports`, the first call is a new process's. Otherwise it only compiles anew.
+    """
     jax.clear_caches()
     first, result = timed(run)
+    if imports is not None:
+        first = first_call(run, imports)
     row = Row(name, median_time(run), first_call=first, extra_bytes=extra_memory(run), run=run)
+    row = row._replace(in_new_process=imports is not None)
     if X is None:
         return row, result
     values = (X.data if scipy.sparse.issparse(X) else np.asarray(X)).ravel("K")
@@ -167,7 +231,13 @@ def _faster(best: Peer | None, name: str, run: Callable[[], Any]) -> Peer | None
 
 def _in_turns(row: Row, peer: Peer | None) -> Row:
     """Times both sides again, by turns, so that a slow spell of the machine hits them alike."""
-    assert row.run and peer
+    assert peer
+    if row.in_new_process:
+        imports = [
+            module for name, module in _PEER_IMPORTS.items() if name in peer.name.split(", ")
+        ]
+        row = row._replace(peer_first_call=first_call(peer.run, imports, peer.threads))
+    assert row.run
     if peer.seconds > 2:
         return row._replace(peer=peer.name, peer_seconds=peer.seconds)
     ours, theirs = [], []
@@ -202,11 +272,19 @@ def versus(row: Row, name: str, run: Callable[[], Any]) -> Row:
 def draw_chart(rows: list[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    rows = [row for row in reversed(rows) if row.peer_seconds]
-    figure = Figure(figsize=(7.5, 1 + 0.3 * len(rows)), layout="constrained")
-    ax = figure.subplots()
-    bars = ax.barh([row.name for row in rows], [row.ratio for row in rows], color="#0072B2")
-    ax.bar_label(bars, fmt="%.1f×", padding=3)
+    rows = [row for row in reversed(rows) if row.peer_first_call]
+    figure = Figure(figsize=(7.5, 1 + 0.4 * len(rows)), layout="constrained")
+    ax, places = figure.subplots(), np.arange(len(rows))
+    series = (
+        ("first fit in a new process", "first_ratio", "#0072B2"),
+        ("warm fit", "ratio", "#BBBBBB"),
+    )
+    for shift, (label, name, colour) in zip((0.2, -0.2), series, strict=True):
+        ratios = [getattr(row, name) for row in rows]
+        bars = ax.barh(places + shift, ratios, 0.4, color=colour, label=label)
+        ax.bar_label(bars, fmt="%.1f×", padding=3, fontsize=8)
+    ax.set_yticks(places, [row.name for row in rows])
+    ax.legend(frameon=False)
     ax.axvline(1, color="black", linewidth=1)
     ax.set_xlabel("Fastest peer's time ÷ jaxlr's, at equal accuracy")
     ax.spines[["top", "right"]].set_visible(False)

@@ -200,22 +200,11 @@ def files(setting: Setting) -> Iterator[Row]:
                     yield measure(title, partial(_file_to_fit, path, target))[0]
 
 
-FIRST_CALL = """
-import sys, time, jax, jaxlr, numpy as np
-n, d, K = map(int, sys.argv[1:])
-X = (rng := np.random.default_rng(0)).normal(size=(n, d))
-y = (X @ rng.normal(size=(d, K)) / d**0.5 + rng.gumbel(size=(n, K))).argmax(1)
-spans, train = [], jaxlr.train
-jax.monitoring.register_event_duration_secs_listener(
-    lambda event, seconds, **_: "backend_compile" in event and spans.append(seconds))
-jax.devices()
-def seconds(rows):
-    start = time.perf_counter()
-    train(X[:rows], y[:rows], l2=1, reduction="sum")
-    return time.perf_counter() - start
-first, compiled = seconds(n), len(spans)
-warm, _ = seconds(n), seconds(n - n // 50)
-print(warm, first, sum(spans[:compiled]), len(spans) - compiled)
+PREDICTING = """
+import pickle, sys, pandas as pd
+model, table = pickle.load(open(sys.argv[1], "rb")), pd.read_csv(sys.argv[2])
+result = pd.DataFrame(model.predict_proba(table), columns=model.classes_)
+result.assign(prediction=result.idxmax(axis=1)).to_csv(sys.argv[3], index=False)
 """
 
 
@@ -224,33 +213,27 @@ def _python(*arguments: Any, **environment: str) -> Callable[[], str]:
     return partial(subprocess.check_output, command, text=True, env=os.environ | environment)
 
 
+def _processes(title: str, command: list[Any], script: list[Any]) -> Row:
+    seconds = min(median_time(_python("-c", *script, OMP_NUM_THREADS=n)) for n in "12")
+    ours = median_time(_python("-m", "jaxlr", *command))
+    return Row(title, ours, "scikit-learn script", seconds)
+
+
 def process(setting: Setting) -> Iterator[Row]:
-    for shape in [(150, 4, 3), (500_000, 100, 2), (200_000, 54, 7), (20_000, 16, 26)]:
-        if setting.wants(title := "First call, {:,} × {}, {} classes".format(*shape)):
-            warm, first, compiling, again = map(float, _python("-c", FIRST_CALL, *shape)().split())
-            note = f"XLA compiles for {compiling:.2f} s; for 2% fewer rows, {again:.0f} programs"
-            yield Row(title, warm, note, first_call=first)
     with tempfile.TemporaryDirectory() as folder:
         X, y = jaxlr.data.iris()
-        X.assign(species=y).to_csv(iris := Path(folder, "iris.csv"), index=False)
-        tables = {iris: "species"} | (
-            {setting.data / "flights.csv.gz": "late"} if setting.data else {}
+        iris, ours, theirs, output = (
+            Path(folder, name) for name in ("iris.csv", "m", "p", "o.csv")
         )
+        X.assign(species=y).to_csv(iris, index=False)
+        tables = {iris: "species"}
+        if setting.data:
+            tables[setting.data / "flights.csv.gz"] = "late"
         for path, target in tables.items():
-            if setting.wants(title := f"jaxlr train {path.name}"):
-                command = [
-                    "-m",
-                    "jaxlr",
-                    "train",
-                    path,
-                    "--target",
-                    target,
-                    "--model",
-                    Path(folder, "m"),
-                ]
-                row, _ = measure(title, _python(*command, XDG_CACHE_HOME=folder))
-                script = ["-c", PIPELINE + SCRIPT, path, target, Path(folder, "p")]
-                seconds = min(median_time(_python(*script, OMP_NUM_THREADS=n)) for n in "12")
-                yield row._replace(
-                    peer="scikit-learn script", peer_seconds=seconds, extra_bytes=None
-                )
+            if setting.wants(path.name):
+                command = ["train", path, "--target", target, "--model", ours]
+                script = [PIPELINE + SCRIPT, path, target, theirs]
+                yield _processes(f"jaxlr train {path.name}", command, script)
+                command = ["predict", ours, path, "--output", output]
+                script = [PREDICTING, theirs, path, output]
+                yield _processes(f"jaxlr predict {path.name}", command, script)

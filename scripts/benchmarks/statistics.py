@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse
 from sklearn.datasets import load_digits
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import PredefinedSplit
 
@@ -47,7 +50,9 @@ def _bootstrap(title: str) -> Row:
 def _search(title: str, X: np.ndarray, y: np.ndarray) -> Row:
     """Accuracy here is the held-out curve within 1e-5."""
     grid, folds = np.geomspace(1e4, 1e-2, 20), np.random.default_rng(0).permutation(len(y)) % 5
-    row, fit = measure(title, partial(jaxlr.train, X, y, l2=grid, folds=folds, reduction="sum"), X)
+    row, fit = measure(
+        title, partial(jaxlr.train, X, y, l2=grid, folds=folds, reduction="sum"), X, []
+    )
 
     def run(solver: str, tol: float) -> Any:
         options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
@@ -68,10 +73,45 @@ def _search(title: str, X: np.ndarray, y: np.ndarray) -> Row:
     return against(row, {name: partial(run, name) for name in ("newton-cholesky", "lbfgs")}, good)
 
 
+def _tfidf(n: int, d: int, n_classes: int) -> tuple[Any, np.ndarray]:
+    """Documents of 100 words with Zipf's frequencies, a tenth of them from the class's own topic."""
+    rng = np.random.default_rng(0)
+    y, words = rng.integers(n_classes, size=n), rng.zipf(1.15, (n, 100)) % d
+    words = np.where(rng.random(words.shape) < 0.1, (words * n_classes + y[:, None]) % d, words)
+    counts = scipy.sparse.csr_array(
+        (np.ones(words.size), (np.arange(n).repeat(100), words.ravel())), (n, d)
+    )
+    mislabelled = rng.random(n) < 0.1
+    return TfidfTransformer().fit_transform(counts), np.where(mislabelled, rng.permutation(y), y)
+
+
+def _own_grid(title: str, X: Any, y: np.ndarray) -> Row:
+    """Each side chooses from its own grid. The peer's best held-out loss must be within 1%."""
+    folds = np.random.default_rng(0).permutation(len(y)) % 5
+    row, fit = measure(title, partial(jaxlr.train, X, y, l2="cv", folds=folds), X, [])
+
+    def run(count: int, tol: float) -> Any:
+        options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
+        model = LogisticRegressionCV(
+            Cs=count, cv=PredefinedSplit(folds), tol=tol, max_iter=1000, **options
+        )
+        return model.fit(X, y)
+
+    for count, tol in product((10, 20, 40), (1e-3, 1e-4, 1e-5)):
+        if -run(count, tol).scores_.reshape(5, count).mean(0).max() <= 1.01 * fit.cv.loss.min():
+            return versus(row, f"lbfgs, {count} values", partial(run, count, tol))
+    return row._replace(peer="none gets there")
+
+
 def _summary(title: str, X: np.ndarray, y: np.ndarray) -> Row:
     import statsmodels.api as sm
 
-    row, _ = measure(title, lambda: str(jaxlr.summary(jaxlr.train(X, y), X, y)), X)
+    row, _ = measure(
+        title,
+        lambda: str(jaxlr.summary(jaxlr.train(X, y), X, y)),
+        X,
+        ["jaxlr.fitting.training", "jaxlr.statistics.inference"],
+    )
     model = sm.Logit if y.max() == 1 else sm.MNLogit
     return versus(
         row, "statsmodels", lambda: str(model(y, sm.add_constant(X)).fit(disp=0).summary())
@@ -88,7 +128,7 @@ def _lasso(title: str, X: np.ndarray, y: np.ndarray) -> Row:
     """The penalty is 3% of the one that zeroes every coefficient."""
     Y = np.eye(y.max() + 1)[y]
     l1 = 0.03 * abs(X.T @ (Y - Y.mean(0))).max()
-    row, fit = measure(title, partial(jaxlr.train, X, y, l1=l1, reduction="sum"), X)
+    row, fit = measure(title, partial(jaxlr.train, X, y, l1=l1, reduction="sum"), X, [])
     assert fit.converged
     solver = "liblinear" if y.max() == 1 else "saga"
     peers = {solver: partial(by_sklearn, X, y, solver, C=1 / l1, l1_ratio=1)}
@@ -111,6 +151,10 @@ def suite(setting: Setting) -> Iterator[Row]:
     }
     if setting.wants(title := "5-fold, 20-value L2 search, 20,000 × 50, raw"):
         yield _search(title, *generated(20_000, 50, 2, raw=True))
+    if setting.wants(title := 'l2="cv", 5,000 × 30, raw'):
+        yield _own_grid(title, *generated(5000, 30, 2, raw=True))
+    if setting.wants(title := 'l2="cv", TF-IDF, 10,000 × 50,000, 20 classes'):
+        yield _own_grid(title, *_tfidf(10_000, 50_000, 20))
     for name, (work, sizes) in works.items():
         for size in sizes:
             if setting.wants(title := "{}, {:,} × {:,}, {} classes".format(name, *size)):

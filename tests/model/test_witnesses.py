@@ -13,6 +13,8 @@ from jaxlr.check.matrices import logits, matrices, probabilities, stack, unstack
 from jaxlr.check.regimes import DTYPES, MODELS, REGIMES
 from jaxlr.check.tolerance import tolerance
 from jaxlr.model import sigmoid_rows, softmax_rows
+from jaxlr.model.arguments import prepare
+from jaxlr.model.objective import by_hand
 from scripts.planted_bugs import BUGS, plant
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -50,6 +52,16 @@ def assert_gradients_agree(case):
     assert_within(hand, true, bound, "the hand gradient")
     assert_within(autodiff, true, bound, "autodiff")
     assert_within(hand, autodiff, bound, "their difference")
+    assert_within(on_numpy(case), true, bound, "the hand gradient on NumPy")
+
+
+def on_numpy(case):
+    """The lines behind `manual_gradient`, on the arrays that the default solver gives them."""
+    params, batch, l2 = jax.device_get(prepare(*case.arguments, **case.options))
+    with np.errstate(all="ignore"):
+        gradient = by_hand(params, batch, l2)[1]
+    assert isinstance(gradient.coef, np.ndarray)
+    return stack(gradient)
 
 
 @pytest.mark.parametrize("sweep", SWEEPS)

@@ -70,7 +70,7 @@ def test_one_row_in_a_tall_table_even_as_the_reference(level):
     X, y = draw(150_000, 30, 2)
     frame = pd.DataFrame(X).assign(group=np.where(np.arange(len(y)) % 2, "m", "n"))
     frame.loc[77, "group"] = level
-    with pytest.warns(jaxlr.SeparationWarning, match=r"by 'group\["):
+    with pytest.warns(jaxlr.SeparationWarning, match=rf"by 'group\[{level}\]', so"):
         assert jaxlr.train(frame, y).status == "separated"
 
 
@@ -107,6 +107,25 @@ def test_firth_with_dependent_columns_and_weights():
     with pytest.warns(jaxlr.DependenceWarning):
         fit = jaxlr.train([[0, 1], [1, 0]], [0, 1], sample_weight=[4, 4], firth=True)
     assert_allclose(jaxlr.predict_proba(fit, [[0, 1], [1, 0]])[:, 1], [0.1, 0.9], atol=1e-9)
+
+
+def test_firth_with_a_category_has_its_closed_form():
+    fit = jaxlr.train(pd.DataFrame({"g": list("aaaabbbb")}), [0, 0, 0, 1, 1, 1, 1, 1], firth=True)
+    assert_allclose(fit.contrasts()[1], np.log([1.5 / 3.5, 4.5 / 0.5 * 3.5 / 1.5]), rtol=1e-8)
+
+
+@np.errstate(all="ignore")
+def test_firth_finds_the_best_optimum_that_a_grid_does():
+    rng, axis = np.random.default_rng(0), np.sinh(np.linspace(-4.5, 4.5, 161))
+    for _ in range(40):
+        x = rng.lognormal(size=rng.integers(6, 14))
+        y = (2 * np.log(x) + rng.logistic(size=len(x)) > 0).astype(int)
+        x[x.argmax()], y[x.argmax()], y[x.argmin()] = x.max() * rng.uniform(2, 20), 1, 0
+        z = axis[:, None, None] * x + axis[:, None]
+        w = 1 / (2 + 2 * np.cosh(z))
+        spread = w.sum(-1) * (w * (x - ((w @ x) / w.sum(-1))[..., None]) ** 2).sum(-1)
+        values = np.logaddexp(0, (1 - 2 * y) * z).sum(-1) - np.log(spread) / 2
+        assert jaxlr.train(x[:, None], y, firth=True, reduction="sum").loss <= np.nanmin(values)
 
 
 def test_firths_loss_includes_half_the_log_determinant():

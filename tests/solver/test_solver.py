@@ -105,15 +105,11 @@ def test_two_classes_survive_the_largest_float32(n):
     assert fit.converged and fit.loss == pytest.approx(best, rel=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore::jaxlr.ConvergenceWarning")
 @pytest.mark.parametrize("sentinel", [1e20, 1e30, 3.4e38])
-def test_past_the_reach_of_softmax_a_fit_is_right_or_says_why_not(sentinel):
+def test_so_does_softmax(sentinel):
     X, y, best = with_sentinel((500, 8, 4), sentinel)
     fit = jaxlr.train(X, y, l2=1, reduction="sum")
-    if fit.converged:
-        assert fit.loss == pytest.approx(best, rel=1e-9)
-    else:
-        assert fit.status == "stalled" and "sentinel values" in fit.notes[0]
+    assert fit.converged and fit.loss == pytest.approx(best, rel=1e-9)
 
 
 @pytest.mark.parametrize("sentinel", [1e9, 1e13])
@@ -151,21 +147,7 @@ def test_sentinels_in_rows_of_several_classes_pin_their_column():
     assert fit.converged and fit.loss == pytest.approx(oracle.optimum(X, y, 1), rel=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore::jaxlr.ConvergenceWarning")
-@pytest.mark.parametrize("sentinel", [1e12, 1e15, 1e30])
-def test_sentinels_across_a_row_are_never_mistaken_for_the_optimum(sentinel):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(200, 3))
-    y = (X[:, 0] - X[:, 1] + rng.logistic(size=200) > 0).astype(int)
-    X[:2, :2], y[:2] = sentinel, (0, 1)
-    # The two rows tie the first two slopes to each other, and cost log 2 each.
-    tied = np.c_[(X[:, 0] - X[:, 1]) / 2**0.5, X[:, 2]]
-    best = oracle.optimum(tied[2:], y[2:], 2) + 2 * np.log(2)
-    fit = jaxlr.train(X, y, l2=2, reduction="sum")
-    assert fit.status == "stalled" or fit.loss == pytest.approx(best, rel=1e-8)
-
-
-def test_beside_sentinels_only_a_fresh_hessian_confirms_the_gap():
+def test_scattered_sentinels_beside_a_weak_ridge():
     (X, y), l2 = draw(2500, 120, 3, seed=205, signal=0.3), 0.00045621899661604033
     X[[167, 475, 1047], [16, 36, 35]] = 999_999_999
     fit = jaxlr.train(X, y, l2=l2, reduction="sum")
@@ -242,14 +224,23 @@ def test_an_unreachable_tolerance_stalls():
         assert jaxlr.train(*draw(500, 8, 4, raw=True), tol=1e-60).status == "stalled"
 
 
-@pytest.mark.parametrize("n", [500, 30_000])
-def test_new_penalties_and_row_counts_compile_nothing(n):
-    X, y = draw(2 * n, 8, 4)
-    jaxlr.train(X[:n], y[:n], l2=0.1)
+@pytest.mark.parametrize("options", [{"l2": "cv"}, {"l1": 0.01}, {"firth": True}, {}], ids=str)
+def test_by_default_nothing_is_compiled(options):
+    X, y = draw(500, 8, 2)
     with oracle.compilations() as programs:
-        fit = jaxlr.train(X[: n + n // 20], y[: n + n // 20], l2=0.2, reduction="sum")
+        fit = jaxlr.train(X, y, **options)
         jaxlr.predict_proba(fit, X[:17])
-    assert not programs
+    assert fit.converged and not programs
+
+
+@pytest.mark.parametrize("n", [501, 30_001])
+def test_jit_compiles_once_for_a_shape_and_reaches_the_same_optimum(n):
+    X, y = draw(2 * n, 8, 4, raw=True)
+    with oracle.compilations() as programs:
+        assert_optimal(X[:n], y[:n], 0.1, jit=True)
+    with oracle.compilations() as again:
+        assert_optimal(X[:n], y[:n], 0.11, jit=True)
+    assert programs and not again
 
 
 def test_raw_letter_has_a_finite_optimum(real_table):

@@ -91,3 +91,26 @@ def test_a_warm_start_saves_steps_and_a_wild_one_does_no_harm():
     assert float(jaxlr.solve(X, y, 3, l2=0.1, init=wild)[1].loss) == pytest.approx(
         float(cold.loss), rel=1e-12
     )
+
+
+def test_a_column_of_almost_nothing_under_a_ridge():
+    X, y = draw(400, 6, 2)
+    best, X[:, 5] = oracle.optimum(X[:, :5], y, 1.0), 1e-24 * X[:, 5]
+    _, info = jaxlr.solve(np.float32(X), y, 2, l2=1.0, reduction="sum")
+    assert info.converged and info.gap <= 1e-6 and float(info.loss) == pytest.approx(best, rel=1e-5)
+
+
+@pytest.mark.usefixtures("x64")
+def test_with_no_intercept_and_with_dependent_columns():
+    params, info = jaxlr.solve(np.c_[T_X, 1 - T_X], T_Y, 2, intercept=False)
+    assert info.converged and params.intercept == 0
+    assert_allclose(params.coef, [LN9 / 2, -LN9 / 2], rtol=1e-9)
+    assert jaxlr.solve(np.c_[T_X, 1 - T_X], T_Y, 2)[1].converged
+
+
+def test_multi_hot_labels_are_no_softmax_but_a_map_of_sigmoids():
+    X, Y = np.float32(T_X), np.float32([T_Y, T_Y, 1 - T_Y]).T
+    params, info = jaxlr.solve(X, Y, 3)
+    assert not info.converged and np.isnan(params.coef).all()
+    params, info = jax.vmap(lambda y: jaxlr.solve(X, y, 2), 1)(Y)
+    assert_allclose(params.coef[:, 0], [LN9, LN9, -LN9], rtol=1e-5)
