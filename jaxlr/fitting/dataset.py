@@ -143,20 +143,13 @@ def _from_devices(given: Given, options: Options, encoder: Encoder | None) -> Da
 
 
 def _everywhere(count: Callable[[], Census]) -> Census:
-    """The census of all processes. An error in one is raised in all, so none is left waiting."""
+    """The checked census of all processes."""
     if process_count() == 1:
         census = count()
     else:
-        from jaxlr.storage.distributed import gather
+        from jaxlr.fitting.exchange import pooled_census
 
-        try:
-            mine: Census | str = count()
-        except (TypeError, ValueError) as error:
-            mine = str(error)
-        parts = gather(mine)
-        if errors := [f"in process {i}: {p}" for i, p in enumerate(parts) if isinstance(p, str)]:
-            raise ValueError("\n".join(errors))
-        census = reduce(Census.merged, parts)
+        census = pooled_census(count)
     require_usable(census)
     return census
 

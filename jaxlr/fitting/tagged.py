@@ -82,7 +82,7 @@ def _encode_label(value: Any) -> tuple[str, Any]:
     if is_pandas(value, "Period"):
         return kind, [value.ordinal, value.freqstr]
     raise TypeError(
-        f"a model file cannot hold {value!r}, of type {kind}; "
+        f"the JSON of model files and between processes cannot hold {value!r}, of type {kind}; "
         "train on labels and levels that are text, numbers, dates or tuples of them"
     )
 

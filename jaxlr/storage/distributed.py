@@ -1,6 +1,6 @@
 """Sums over several devices and processes. Only the sums travel, once a pass."""
 
-import pickle
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -50,11 +50,11 @@ def all_reduce(partials: Sequence[Any], devices: Sequence[jax.Device]) -> Any:
 
 
 def gather(record: Any) -> list[Any]:
-    """Every process's small record, in the order of the processes. All run the same program."""
-    data = np.frombuffer(pickle.dumps(record), np.uint8)
+    """Every process's small JSON value, in the order of the processes."""
+    data = np.frombuffer(json.dumps(record).encode(), np.uint8)
     sizes = multihost_utils.process_allgather(np.int32(len(data)))
     rows = multihost_utils.process_allgather(np.pad(data, (0, sizes.max() - len(data))))
-    return [pickle.loads(row[:size].tobytes()) for row, size in zip(rows, sizes, strict=True)]
+    return [json.loads(row[:size].tobytes()) for row, size in zip(rows, sizes, strict=True)]
 
 
 def _across_processes(tree: Any) -> Any:
