@@ -79,7 +79,12 @@ def _columns(command: argparse.ArgumentParser) -> None:
         "--reference", metavar="COLUMN=LEVEL", help="the level to compare a column's others to"
     )
     add("--positive", metavar="LABEL", help="the positive one of two classes (default: the later)")
-    add("--weights", metavar="COLUMN", help="how many times each row counts")
+    add("--weights", metavar="COLUMN", help="how much each row counts")
+    add(
+        "--weight-kind",
+        choices=("counts", "sampling"),
+        help="copies of a row, or survey weights (default: counts if all are whole numbers)",
+    )
     add(
         "--missing",
         choices=("error", "drop", "impute"),
@@ -123,8 +128,7 @@ def _results(command: argparse.ArgumentParser) -> None:
     add(
         "--cov",
         choices=("classical", "robust", "sampling"),
-        default="classical",
-        help="the kind of standard errors; sampling is for weights that are not counts",
+        help="the kind of standard errors (default: classical, or sampling for such weights)",
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxlr.cli.labelled import Labelled
 from jaxlr.data.factors import items
+from jaxlr.data.weights import READ_AS
 from jaxlr.errors import listing, printable
 from jaxlr.fitting.evaluation import Scores, score
 from jaxlr.fitting.result import Fit
@@ -104,12 +105,13 @@ def scores_lines(scores: Scores) -> Iterator[str]:
 def training_data(training: Training) -> dict[str, Any]:
     """The report of `jaxlr train --json`."""
     args, labelled, fit, scores, held_out, summary, *_ = training
-    settings = ("l2", "l1", "firth", "standardize", "intercept")
+    settings = ("l2", "l1", "firth", "standardize", "intercept", "weight_kind")
     return {
         "status": fit.status,
         "converged": fit.converged,
         "steps": fit.steps,
         "loss": fit.loss,
+        "gap": fit.gap,
         "target": labelled.roles.target,
         "features": fit.schema.names,
         "left_out": list(labelled.left_out),
@@ -137,13 +139,19 @@ def training_lines(training: Training) -> Iterator[str]:
     yield f"Data:      {args.file or 'the bundled Iris table'}, {rows:,} rows{gaps}"
     yield f"Target:    {labelled.roles.target}, with classes {listing(fit.classes)}{positive}"
     yield f"Features:  {listing(fit.schema.names, 20)}"
+    if kind := fit.settings.weight_kind:
+        yield f"Weights:   {labelled.roles.weights}, read as {READ_AS[kind]} (--weight-kind)"
     yield f"Objective: {_objective(fit, args)}"
-    yield f"Status:    {fit.status} after {fit.steps:,} steps, loss {fit.loss:.6g}"
+    proof = "" if fit.gap is None else f", proved within {fit.gap:.1e} of the optimum"
+    yield f"Status:    {fit.status} after {fit.steps:,} steps, loss {fit.loss:.6g}{proof}"
     yield from (f"Note:      {note}" for note in _notes(training))
     yield ""
     if held_out:
+        size = f"{scores.outcomes.rows:,} rows"
+        if kind == "counts":
+            size = f"{scores.confusion.sum():,.12g} counted in {size}"
         yield (
-            f"Scores on a stratified {100 * args.test_size:g}% ({scores.outcomes.rows:,} rows, "
+            f"Scores on a stratified {100 * args.test_size:g}% ({size}, "
             f"seed {args.seed}), held out from a fit to the rest"
         )
     else:

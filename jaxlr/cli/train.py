@@ -18,6 +18,7 @@ from jaxlr.data.examples import IRIS
 from jaxlr.data.factors import factorize
 from jaxlr.data.features import Features
 from jaxlr.data.preparation import split_rows
+from jaxlr.data.weights import WeightKind, deal
 from jaxlr.errors import FitWarning
 from jaxlr.fitting.evaluation import Scores, find_outcomes, score
 from jaxlr.fitting.options import Options, checked
@@ -37,9 +38,13 @@ def run(args: Namespace) -> int:
     require_safe([args.model, *pictures.existing(args.plots)], [args.file or IRIS])
     labelled = read_labelled(args, args.stream)
     options["classes"], census = labelled.classes, labelled.census
+    declared: WeightKind | None = args.weight_kind or (
+        "sampling" if args.cov == "sampling" else None
+    )
+    options["weight_kind"] = kind = census.weight_kind(declared)
     held_out = _held_out_scores(labelled, args, options)
     tell(f"training on all {census.n_rows:,} rows")
-    fit, warned = _fit(labelled.parts, sum(census.labels.weights.values()), args, options)
+    fit, warned = _fit(labelled.parts, census.sample_size(kind), args, options)
     for warning in warned:
         tell(f"warning: {warning}")
     scores = held_out or _scores(fit, labelled.parts, labelled, args)
@@ -111,11 +116,11 @@ def _call(function: Any, parts: Parts, stream: bool, *first: Any, **options: Any
 
 
 def _fit(
-    parts: Parts, weight: float, args: Namespace, options: dict[str, Any]
+    parts: Parts, sample_size: float, args: Namespace, options: dict[str, Any]
 ) -> tuple[Fit, list[str]]:
     """The fit, and its warnings in the command line's words."""
     with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
-        fit = _call(train, parts, args.stream, **{"l2": 1 / weight, **options})
+        fit = _call(train, parts, args.stream, **{"l2": 1 / sample_size, **options})
     given = [warning.message for warning in caught]
     warned = [worded(w.fault, args) if isinstance(w, FitWarning) else str(w) for w in given]
     if fit.status == "diverged":
@@ -138,42 +143,53 @@ def _scores(fit: Fit, parts: Parts, labelled: Labelled, args: Namespace) -> Scor
 def _held_out_scores(labelled: Labelled, args: Namespace, options: dict[str, Any]) -> Scores | None:
     """None where nothing is, or can be, held out."""
 
+    def pairs() -> Iterator[tuple[Given, Given]]:
+        for number, part in enumerate(labelled.parts()):
+            yield _split(part, kind, args, args.seed + number)
+
     def side(which: int) -> Parts:
-        return lambda: (pair[which] for pair in _split(labelled.parts, args) if len(pair[which].y))
+        return lambda: (pair[which] for pair in pairs() if len(pair[which].y))
 
     if not args.test_size:
         return None
-    sizes = [(len(a.y), len(b.y), _weight(a)) for a, b in _split(labelled.parts, args)]
-    kept, held, weight = map(sum, zip(*sizes, strict=True))
+    kind = options["weight_kind"]
+    sizes = [(_sample_size(a, kind), _sample_size(b, kind)) for a, b in pairs()]
+    kept, held = map(sum, zip(*sizes, strict=True))
     if not held:
         return None
-    tell(f"training on {kept:,} rows, to score on the other {held:,}")
-    fit, warned = _fit(side(0), weight, args, options)
+    unit = "counted rows" if labelled.census.weighted and kind == "counts" else "rows"
+    tell(f"training on {kept:,.12g} {unit}, to score on the other {held:,.12g}")
+    fit, warned = _fit(side(0), kept, args, options)
     if not fit.converged and warned:
         tell(f"warning: the fit that is scored ended as {fit.status}")
     return _scores(fit, side(1), labelled, args)
 
 
-def _weight(part: Given) -> float:
-    return len(part.y) if part.sample_weight is None else part.sample_weight.sum()
+def _sample_size(part: Given, kind: WeightKind) -> float:
+    counted = kind == "counts" and part.sample_weight is not None
+    return part.sample_weight.sum() if counted else len(part.y)
 
 
-def _split(parts: Parts, args: Namespace) -> Iterator[tuple[Given, Given]]:
-    """Each part's usable rows, as those to train on and those to score."""
-    for number, part in enumerate(parts()):
-        usable = part.y.notna().to_numpy()
-        if args.missing == "drop" and not isinstance(part.X, Features):
-            usable = usable & part.X.notna().all(axis=1).to_numpy()
-        if part.sample_weight is not None:
-            usable = usable & (part.sample_weight > 0)
-        rows = np.flatnonzero(usable)
-        strata = factorize(part.y).codes[rows]
-        if len(np.unique(strata)) == len(rows):
-            yield _rows(part, rows), _rows(part, rows[:0])
-            continue
-        size = min(args.test_size, (len(rows) - 1) / len(rows))
-        kept, held = split_rows(strata, size, args.seed + number)
-        yield _rows(part, rows[kept]), _rows(part, rows[held])
+def _split(part: Given, kind: WeightKind, args: Namespace, seed: int) -> tuple[Given, Given]:
+    """The part's usable rows, as those to train on and those to score. A count is dealt to both."""
+
+    def assign(strata: np.ndarray) -> np.ndarray:
+        held, n = np.zeros(len(strata), bool), len(strata)
+        if len(np.unique(strata)) < n:
+            held[split_rows(strata, min(args.test_size, (n - 1) / n), seed)[1]] = True
+        return held
+
+    def dealt(weight: np.ndarray) -> Given:
+        reweighted = part if part.sample_weight is None else part._replace(sample_weight=weight)
+        return _rows(reweighted, np.flatnonzero(weight))
+
+    usable = part.y.notna().to_numpy()
+    if args.missing == "drop" and not isinstance(part.X, Features):
+        usable = usable & part.X.notna().all(axis=1).to_numpy()
+    weight = usable * (1.0 if part.sample_weight is None else part.sample_weight)
+    strata = np.where(usable, factorize(part.y).codes, 0)
+    kept, held = deal(weight, kind, strata, assign, [1 - args.test_size, args.test_size], seed)
+    return dealt(kept), dealt(held)
 
 
 def _rows(part: Given, rows: np.ndarray) -> Given:

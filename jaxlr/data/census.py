@@ -9,6 +9,7 @@ from jaxlr.data.chunks import Chunk
 from jaxlr.data.factors import Factor, in_order
 from jaxlr.data.features import Layout
 from jaxlr.data.schema import Levels, Missing, Schema
+from jaxlr.data.weights import WeightKind
 from jaxlr.errors import DataError, Fault
 from jaxlr.readers.screening import screen
 
@@ -40,10 +41,22 @@ class Census(NamedTuple):
     n_dropped: int
     n_imputed: int
     lightest: float  # The smallest weight above 0.
+    n_weightless: int  # Rows of weight 0.
+    whole_weights: bool
     weighted: bool
     has_offset: bool
     single_precision: bool
     problems: tuple[Fault, ...]
+
+    def weight_kind(self, declared: WeightKind | None) -> WeightKind:
+        """The declared kind, or else counts if every weight is a whole number."""
+        return declared or ("counts" if self.whole_weights else "sampling")
+
+    def sample_size(self, kind: WeightKind | None) -> float:
+        """The sum of counts, or the number of rows that have a sampling weight above 0."""
+        if self.weight_kind(kind) == "counts":
+            return sum(self.labels.weights.values())
+        return self.n_rows - self.n_weightless
 
     def merged(self, other: "Census") -> "Census":
         """The census of both sets of rows."""
@@ -60,6 +73,8 @@ class Census(NamedTuple):
             n_dropped=self.n_dropped + other.n_dropped,
             n_imputed=self.n_imputed + other.n_imputed,
             lightest=min(self.lightest, other.lightest),
+            n_weightless=self.n_weightless + other.n_weightless,
+            whole_weights=self.whole_weights and other.whole_weights,
             weighted=self.weighted or other.weighted,
             single_precision=self.single_precision and other.single_precision,
             problems=self.problems + other.problems,
@@ -88,6 +103,8 @@ def take_census(chunk: Chunk) -> Census:
         n_dropped=0 if chunk.kept is None else len(chunk.kept) - features.n_rows,
         n_imputed=chunk.n_imputed,
         lightest=1.0 if weight is None else float(weight.min(initial=np.inf, where=weight > 0)),
+        n_weightless=0 if weight is None else int((weight == 0).sum()),
+        whole_weights=weight is None or bool((weight == np.rint(weight)).all()),
         weighted=weight is not None,
         has_offset=chunk.offset is not None,
         single_precision=not features.named and dtype.kind in "fV" and dtype.itemsize < 8,

@@ -1,7 +1,7 @@
 """From whatever the user passed to a table that the solver can read."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -30,7 +30,15 @@ class Dataset(NamedTuple):
     encoder: Encoder
     census: Census
     class_totals: np.ndarray  # The weight of each class, class weights included.
+    chunks: Callable[[], Iterable[Chunk]]  # Starts a pass over this process's checked rows.
     chunk: Chunk | None = None  # The checked rows, where they are all in host memory.
+
+    def sample_weights(self) -> np.ndarray:
+        """One for each of the table's `labels`, without class weights."""
+        return np.concatenate(
+            [np.ones(c.features.n_rows) if c.weight is None else c.weight for c in self.chunks()],
+            dtype=float,
+        )
 
     @property
     def lightest(self) -> float:
@@ -86,7 +94,8 @@ def from_chunk(
 ) -> Dataset:
     """The dataset for checked rows in memory."""
     encoder = encoder or _settle(census, options, chunk)
-    return _dataset(HostTable(encoder.batch(chunk), len(encoder.classes)), encoder, census, chunk)
+    table = HostTable(encoder.batch(chunk), len(encoder.classes))
+    return _dataset(table, encoder, census, [chunk].copy, chunk)
 
 
 def _from_stream(source: Callable[[], Any], options: Options, encoder: Encoder | None) -> Dataset:
@@ -116,7 +125,7 @@ def _from_stream(source: Callable[[], Any], options: Options, encoder: Encoder |
         return (settled.batch(chunk) for chunk in chunks() if chunk.features.n_rows)
 
     first_rows = HostTable(settled.batch(firsts[0]), len(settled.classes))
-    return _dataset(StreamTable(batches, sum(sizes), first_rows), settled, census)
+    return _dataset(StreamTable(batches, sum(sizes), first_rows), settled, census, chunks)
 
 
 def _from_devices(given: Given, options: Options, encoder: Encoder | None) -> Dataset:
@@ -139,7 +148,7 @@ def _from_devices(given: Given, options: Options, encoder: Encoder | None) -> Da
     census = _everywhere(count)
     encoder = encoder or _settle(census, options)
     table = DeviceTable(tuple(map(encoder.batch, chunks)), len(encoder.classes))
-    return _dataset(table, encoder, census)
+    return _dataset(table, encoder, census, chunks.copy)
 
 
 def _everywhere(count: Callable[[], Census]) -> Census:
@@ -201,7 +210,13 @@ def _class_totals(census: Census, classes: np.ndarray, soft: bool) -> np.ndarray
     return totals
 
 
-def _dataset(table: Table, encoder: Encoder, census: Census, chunk: Chunk | None = None) -> Dataset:
+def _dataset(
+    table: Table,
+    encoder: Encoder,
+    census: Census,
+    chunks: Callable[[], Iterable[Chunk]],
+    chunk: Chunk | None = None,
+) -> Dataset:
     totals = _class_totals(census, encoder.classes, not census.labels.rows)
     if encoder.class_factors is not None:
         totals = totals * encoder.class_factors
@@ -209,4 +224,4 @@ def _dataset(table: Table, encoder: Encoder, census: Census, chunk: Chunk | None
         from jaxlr.storage.distributed import PooledTable
 
         table, chunk = PooledTable(table), None
-    return Dataset(table, encoder, census, totals, chunk)
+    return Dataset(table, encoder, census, totals, chunks, chunk)

@@ -1,5 +1,6 @@
 """Rows kept out of training: a validation set, and the folds of cross-validation."""
 
+from collections.abc import Iterator
 from numbers import Integral, Real
 
 import numpy as np
@@ -8,6 +9,7 @@ from jaxlr.data.census import take_census
 from jaxlr.data.chunks import Chunk, Given, read_chunk
 from jaxlr.data.encoding import layout_of
 from jaxlr.data.labels import read_groups
+from jaxlr.data.weights import deal
 from jaxlr.fitting.dataset import Dataset, from_chunk
 from jaxlr.fitting.options import Options
 from jaxlr.fitting.sources import located
@@ -16,28 +18,37 @@ from jaxlr.model.products import Scaling
 from jaxlr.storage.table import process_count, times_weight
 
 
-def _shuffled_by_class(y: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows in a random order within each class, and their classes in that order."""
-    classes = y.argmax(1) if y.ndim == 2 else np.rint(y).astype(np.int16)
-    shuffle = np.random.default_rng(seed).permutation(len(y))
-    order = shuffle[np.argsort(classes[shuffle], kind="stable")]
-    return order, classes[order]
+def _classes(dataset: Dataset) -> np.ndarray:
+    """Each row's class, or its likeliest one."""
+    y = dataset.table.labels()
+    return y.argmax(1) if y.ndim == 2 else np.rint(y).astype(np.int16)
 
 
-def fold_ids(dataset: Dataset, options: Options) -> tuple[np.ndarray, int]:
-    """Each row's fold, and the number of folds."""
-    y, folds = dataset.table.labels(), options.folds
+def _stratified_ranks(classes: np.ndarray, seed: int) -> np.ndarray:
+    """Each row's position when the rows are shuffled and then sorted by class."""
+    shuffle = np.random.default_rng(seed).permutation(len(classes))
+    ranks = np.empty(len(classes), int)
+    ranks[shuffle[np.argsort(classes[shuffle], kind="stable")]] = np.arange(len(classes))
+    return ranks
+
+
+def fold_weights(dataset: Dataset, weight: np.ndarray, options: Options) -> Iterator[np.ndarray]:
+    """For each fold, the part of each row's `weight` that it holds out."""
+    folds, kind, seed = options.folds, options.weight_kind, options.seed
     if isinstance(folds, Integral):
-        if not 2 <= int(folds) <= dataset.table.n_rows:
+        count = int(folds)
+        if not 2 <= count <= max(dataset.table.n_rows, dataset.census.sample_size(kind)):
             raise ValueError(f"folds is {folds}, but must be from 2 to the number of rows")
-        ids = np.empty(len(y), int)
-        ids[_shuffled_by_class(y, options.seed)[0]] = np.arange(len(y)) % int(folds)
-        return ids, int(folds)
+
+        def assign(classes: np.ndarray) -> np.ndarray:
+            return _stratified_ranks(classes, seed) % count
+
+        return deal(weight, kind, _classes(dataset), assign, [1 / count] * count, seed)
     if process_count() > 1:
         raise ValueError("across processes, folds must be a count")
     kept, index = (dataset.chunk.kept, dataset.chunk.index) if dataset.chunk else (None, None)
-    ids = read_groups("folds", folds, len(y), kept, index)
-    return ids, int(ids.max()) + 1
+    ids = read_groups("folds", folds, len(weight), kept, index)
+    return (weight * (ids == fold) for fold in range(ids.max() + 1))
 
 
 def split_off(dataset: Dataset, options: Options) -> tuple[Dataset, Batch | None]:
@@ -76,13 +87,23 @@ def _fraction(dataset: Dataset, options: Options, fraction: float) -> tuple[Data
         raise ValueError(
             "a fraction can be held out only of a table in memory; pass validation=(X, y)"
         )
-    order, classes = _shuffled_by_class(dataset.table.labels(), options.seed)
-    rank = np.arange(len(order)) - np.searchsorted(classes, classes)
-    counts = np.bincount(classes)
-    held = rank < np.minimum(np.rint(fraction * counts), counts - 1)[classes]
+
+    def assign(classes: np.ndarray) -> np.ndarray:
+        counts = np.bincount(classes)
+        quotas = np.minimum(np.rint(fraction * counts), counts - 1)
+        return _stratified_ranks(classes, seed) < (counts.cumsum() - counts + quotas)[classes]
+
+    weight, seed, shares = dataset.sample_weights(), options.seed, [1 - fraction, fraction]
+    kept, held = deal(weight, options.weight_kind, _classes(dataset), assign, shares, seed)
     if not held.any():
         raise ValueError(f"validation is {fraction}, which rounds to no rows of any class")
-    training, validation = (dataset.chunk.rows(np.sort(order[part])) for part in (~held, held))
+    training, validation = _part(dataset.chunk, kept), _part(dataset.chunk, held)
     census = take_census(training)._replace(n_dropped=dataset.census.n_dropped)
     options = options._replace(classes=dataset.encoder.classes)
     return from_chunk(training, census, options), validation
+
+
+def _part(chunk: Chunk, weight: np.ndarray) -> Chunk:
+    """The rows to which some `weight` was dealt."""
+    reweighted = chunk if chunk.weight is None else chunk._replace(weight=weight)
+    return reweighted.rows(np.flatnonzero(weight))

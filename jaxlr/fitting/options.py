@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlr.data.schema import Missing
+from jaxlr.data.weights import WeightKind
 from jaxlr.model.objective import Reduction, require_reduction
 from jaxlr.solver.outcome import Stopping
 
@@ -21,6 +22,7 @@ class Options(NamedTuple):
     intercept: bool = True
     standardize: bool = False
     penalty_factor: Any = None
+    weight_kind: WeightKind | None = None
     class_weight: Any = None
     classes: Any = None
     soft_labels: bool = False
@@ -56,6 +58,10 @@ def checked(options: Options) -> Options:
     require_reduction(options.reduction)
     if options.missing not in ("error", "drop", "impute"):
         raise ValueError(f"missing is {options.missing!r}, but must be 'error', 'drop' or 'impute'")
+    if options.weight_kind not in (None, "counts", "sampling"):
+        raise ValueError(
+            f"weight_kind is {options.weight_kind!r}, but must be 'counts', 'sampling' or None"
+        )
     for name in ("firth", "intercept", "standardize", "soft_labels", "record_params"):
         if not isinstance(value := getattr(options, name), bool | np.bool_):
             raise TypeError(f"{name} is {value!r}, but must be True or False")

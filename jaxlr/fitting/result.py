@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlr.data.labels import given_classes
 from jaxlr.data.schema import Schema
+from jaxlr.data.weights import WeightKind
 from jaxlr.errors import listing, printable
 from jaxlr.model.namespace import tree_map
 from jaxlr.model.objective import Reduction
@@ -29,6 +30,7 @@ class Settings(NamedTuple):
     soft_labels: bool
     weighted: bool
     has_offset: bool
+    weight_kind: WeightKind | None = None  # None with no weights, or in a file that does not say.
 
 
 class Counts(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from jaxlr.data.census import weighted_medians
 from jaxlr.fitting.formulation import Formulation, measure
 from jaxlr.fitting.grid import Candidate, walk_grid
-from jaxlr.fitting.holdout import fold_ids
+from jaxlr.fitting.holdout import fold_weights
 from jaxlr.fitting.progress import Report
 from jaxlr.fitting.result import CrossValidation
 from jaxlr.fitting.units import per_class, with_centred_intercepts
@@ -35,21 +35,23 @@ def _held_out_loss(point: Array, scored: Array, batch: Batch) -> tuple[Array, Ar
     return (weight * link_of(z).loss_and_residual(z, batch.y.T)[0]).sum(), weight.sum()
 
 
-def _fold(whole: Formulation, held: np.ndarray) -> _Fold:
-    """Medians and standard deviations come from the fold's training rows alone."""
+def _fold(whole: Formulation, weight: np.ndarray, held: np.ndarray) -> _Fold:
+    """Holds out `held` of each row's `weight`. Medians and deviations come from the rest alone."""
+    share = held / np.where(weight > 0, weight, 1)
+    # A stream keeps these factors in memory, where whole rows need only a byte each.
+    out, rest = (share > 0, share == 0) if np.isin(share, (0, 1)).all() else (share, 1 - share)
     dataset, scaling = whole.dataset, whole.units.scaling
     if scaling.fill is not None:
         assert dataset.chunk is not None
-        weight = ~held * (1.0 if dataset.chunk.weight is None else dataset.chunk.weight)
-        medians = weighted_medians(dataset.chunk.features.numeric, weight)
+        medians = weighted_medians(dataset.chunk.features.numeric, weight - held)
         scaling = scaling._replace(fill=np.where(np.isnan(medians), scaling.centre, medians))
-    part = dataset._replace(table=dataset.table.reweighted(~held))
+    part = dataset._replace(table=dataset.table.reweighted(rest))
     moments = measure(part, scaling)
     training = whole.in_units(scaling)._replace(
         dataset=part._replace(class_totals=moments.class_totals),
         moments=moments if whole.options.standardize else None,
     )
-    return _Fold(training, dataset.table.reweighted(held).scaled(scaling), moments.means)
+    return _Fold(training, dataset.table.reweighted(out).scaled(scaling), moments.means)
 
 
 def _score(fold: _Fold, point: np.ndarray) -> tuple[float, float]:
@@ -91,8 +93,10 @@ def choose_penalty(
     options, folds = whole.options, []
     name: Literal["l2", "l1"] = "l2" if options.searched == ["l2"] else "l1"
     if validate is None:
-        ids, count = fold_ids(whole.dataset, options)
-        folds = [_fold(whole, ids == fold) for fold in range(count)]
+        weight = whole.dataset.sample_weights()
+        folds = [
+            _fold(whole, weight, held) for held in fold_weights(whole.dataset, weight, options)
+        ]
     members = [whole, *(fold.training for fold in folds)]
     problems = [member.problem(0.0, 0.0) for member in members]
     goal = Goal(options.tol or _TOLERANCE, False)  # A `tol` of 0 is for the final fit alone.

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlr.data.chunks import Given
 from jaxlr.data.schema import Missing
+from jaxlr.data.weights import WeightKind
 from jaxlr.errors import warn
 from jaxlr.fitting.dataset import load
 from jaxlr.fitting.formulation import Formulation, formulate, initial_params
@@ -40,6 +41,7 @@ def train(
     standardize: bool = False,
     penalty_factor: Sequence[float] | np.ndarray | Mapping[str, float] | None = None,
     sample_weight: Any = None,
+    weight_kind: WeightKind | None = None,
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
     offset: Any = None,
     classes: Any = None,
@@ -77,7 +79,10 @@ def train(
         intercept: Whether there is one. It is never penalised.
         standardize: Train and penalise on standardised columns. Results are in the user's units.
         penalty_factor: Multiplies both penalties: one number a column, or a mapping by name.
-        sample_weight: A weight of 3 equals three copies of the row.
+        sample_weight: Multiplies each row's loss.
+        weight_kind: "counts", where a weight of 3 equals three copies of the row, in folds and
+            standard errors too; or "sampling", where a row stays one observation. By default,
+            counts if every weight is a whole number.
         class_weight: A mapping from class to weight, or "balanced".
         offset: Added to the logits.
         classes: The classes, in order. Of two, the second is the positive one.
@@ -102,7 +107,9 @@ def train(
     options = checked(Options(*(arguments[name] for name in Options._fields)))
     warnings: list[Warning] = []
     with fitting_scope():
-        dataset, held_out = split_off(load(Given(X, y, sample_weight, offset), options), options)
+        dataset = load(Given(X, y, sample_weight, offset), options)
+        options = options._replace(weight_kind=dataset.census.weight_kind(weight_kind))
+        dataset, held_out = split_off(dataset, options)
         start = None if init is None else initial_params(init, dataset)
         formulation, cv = placed(formulate(dataset, options)), None
         if options.searched:
@@ -139,6 +146,7 @@ def _fit(
         soft_labels=bool(options.soft_labels),
         weighted=census.weighted,
         has_offset=census.has_offset,
+        weight_kind=options.weight_kind if census.weighted else None,
     )
     weight = float(formulation.dataset.class_totals.sum())
     counts = Counts(census.n_rows, census.n_dropped, census.n_imputed, weight)

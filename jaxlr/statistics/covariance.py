@@ -30,9 +30,9 @@ def _score_blocks(point: Array, power: Array, batch: Batch) -> Array:
     )
 
 
-def row_spread(table: Table, point: np.ndarray, sampling: bool) -> np.ndarray:
-    """Σ w s sᵀ over the rows' scores s. A sampling weight scales one score, so it is squared."""
-    blocks = table.total(_score_blocks, point, 2.0 if sampling else 1.0)
+def row_spread(table: Table, point: np.ndarray, one_unit: bool) -> np.ndarray:
+    """Σ w s sᵀ over the rows' scores s. Where a row is one unit and not w copies, w is squared."""
+    blocks = table.total(_score_blocks, point, 2.0 if one_unit else 1.0)
     return contrast_part(assemble(blocks, point.ndim == 2), point)
 
 

@@ -8,6 +8,7 @@ from scipy.special import chdtrc, ndtr, ndtri
 
 from jaxlr.data.chunks import Given
 from jaxlr.data.factors import items
+from jaxlr.data.weights import WeightKind
 from jaxlr.fitting.formulation import Formulation
 from jaxlr.fitting.methods import fitting_scope
 from jaxlr.fitting.result import Fit
@@ -36,7 +37,7 @@ def summary(
     X: Any,
     y: Any = None,
     *,
-    cov: Covariance = "classical",
+    cov: Covariance | None = None,
     clusters: Any = None,
     sample_weight: Any = None,
     offset: Any = None,
@@ -44,8 +45,9 @@ def summary(
 ) -> Summary:
     """Inference for an unpenalised or Firth fit, given its training data.
 
-    `cov` is "classical" or "robust" (HC0), for which weights are counts, or "sampling", for which
-    they are not. `clusters` holds one id a row. Softmax terms are contrasts with the first class.
+    `cov` is "classical", "robust" (HC0) or "sampling". By default it is "sampling" for a fit with
+    sampling weights, and otherwise "classical". `clusters` holds one id a row. Softmax terms are
+    contrasts with the first class.
 
     >>> from jaxlr import train
     >>> X, y = [[0], [0], [0], [0], [1], [1], [1], [1]], [1, 0, 0, 0, 1, 1, 1, 0]
@@ -55,14 +57,18 @@ def summary(
     intercept -1.0986  1.1547      0.3333
     x0         2.1972  1.6330      9.0000
     """
-    if cov not in _ERRORS:
+    if cov is not None and cov not in _ERRORS:
         raise ValueError(f"cov is {cov!r}, but must be 'classical', 'robust' or 'sampling'")
     if not 0 < level < 1:
         raise ValueError(f"level is {level}, but must lie between 0 and 1")
-    require_valid(fit, cov != "classical" or clusters is not None)
+    require_valid(fit, sandwich=False)
     few = False
     with fitting_scope():
         formulation = reload(fit, Given(X, y, sample_weight, offset))
+        census = formulation.dataset.census
+        cov, kind = _reading(cov, census.weight_kind(fit.settings.weight_kind))
+        independent = cov == "classical" and clusters is None
+        require_valid(fit, sandwich=not independent)
         estimate = estimate_of(fit, formulation)
         covariance, errors = estimate.covariance, _ERRORS[cov]
         if clusters is not None:
@@ -73,9 +79,9 @@ def summary(
                 f"errors robust to {count:,} clusters",
             )
         elif cov != "classical":
-            spread = row_spread(estimate.problem.table, estimate.point, cov == "sampling")
+            one_unit = kind == "sampling" or fit.settings.soft_labels
+            spread = row_spread(estimate.problem.table, estimate.point, one_unit)
             covariance = covariance @ spread @ covariance
-        independent = cov == "classical" and clusters is None
         statistics = {} if cov == "sampling" else _statistics(fit, estimate, independent)
 
     table, covariances = _table(fit, formulation, estimate, covariance, level)
@@ -90,10 +96,17 @@ def summary(
     first, second = items(fit.classes)[:2]
     compared = repr(second) if len(fit.classes) == 2 else "each class"
     title = f"Logistic regression: {compared} against {first!r}"
-    n_obs = fit.counts.rows if cov == "sampling" else fit.counts.weight
-    return Summary(
-        table, covariances, title, errors, level, n_obs, notes=tuple(notes), **statistics
-    )
+    n_obs = census.sample_size(kind) if kind == "sampling" else fit.counts.weight
+    statistics |= {"notes": tuple(notes), "weight_kind": kind if census.weighted else None}
+    return Summary(table, covariances, title, errors, level, n_obs, **statistics)
+
+
+def _reading(cov: Covariance | None, kind: WeightKind) -> tuple[Covariance, WeightKind]:
+    """The errors to give, and the kind of weights that they assume. Classical errors exist only
+    for counts, and the robust errors of sampling weights are the sampling ones."""
+    if cov == "sampling" or (kind == "sampling" and cov != "classical"):
+        return "sampling", "sampling"
+    return cov or "classical", "counts"
 
 
 def _statistics(fit: Fit, estimate: Estimate, independent: bool) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from jaxlr.data.weights import READ_AS, WeightKind
 from jaxlr.errors import printable
 
 
@@ -34,6 +35,7 @@ class Summary:
     pseudo_r2: float | None = None  # McFadden's.
     likelihood_ratio: LikelihoodRatio | None = None
     notes: tuple[str, ...] = ()
+    weight_kind: WeightKind | None = None  # How the sample weights were read, if there are any.
 
     def _heading(self) -> list[str]:
         named = {
@@ -46,6 +48,7 @@ class Summary:
         lines = [
             self.title,
             f"{self.n_obs:,.10g} observations; {self.errors}; {100 * self.level:g}% intervals",
+            f"weights read as {READ_AS[self.weight_kind]}" if self.weight_kind else "",
             "; ".join(f"{name} {value:.6g}" for name, value in named.items() if value is not None),
         ]
         if test := self.likelihood_ratio:

@@ -67,6 +67,16 @@ def in_process(address, number):
     with pytest.raises(ValueError, match="in process 1"):
         jaxlr.train(ROWS[mine], y[mine][number:])
 
+    days = np.datetime64("2020-01-01") + y[mine]
+    with mock.patch("pickle.loads", side_effect=AssertionError("a peer's bytes were unpickled")):
+        fit = jaxlr.train(ROWS[mine], days, sample_weight=np.full(len(mine), 1 + number / 2), l2=1)
+    assert list(fit.classes) == list(np.datetime64("2020-01-01") + np.unique(y))
+    assert fit.settings.weight_kind == "sampling"  # Though the first process has whole weights.
+    with pytest.raises(jaxlr.DataError, match='x0.*missing="drop"'):
+        jaxlr.train(np.where(ROWS[mine[-1], 0] == ROWS[mine], np.nan, ROWS[mine]), y[mine])
+    with pytest.raises(ValueError, match=r"in process 1.*cannot hold"):
+        jaxlr.train(ROWS[:2], np.array([frozenset([0]) if number else "a", "b"], object))
+
 
 if __name__ == "__main__":
     in_process(sys.argv[1], int(sys.argv[2])) if sys.argv[1:] else on_devices()
