@@ -129,7 +129,8 @@ def _statistics(fit: Fit, estimate: Estimate, independent: bool) -> dict[str, An
     }
     if estimate.complete:
         return statistics
-    redundant = 0 if estimate.dependent is None else estimate.dependent.basis.shape[1]
+    basis = None if estimate.dependent is None else estimate.dependent.basis
+    redundant = 0 if basis is None else basis.shape[1]
     size = n_contrasts * (int(free.sum()) - redundant)
     statistics |= {"aic": 2 * (size - fitted), "bic": size * np.log(fit.counts.weight) - 2 * fitted}
     chi2, df = max(0.0, 2 * (fitted - null)), size - n_contrasts * int(free[-1])

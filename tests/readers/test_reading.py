@@ -393,6 +393,7 @@ def test_utf8_is_not_garbled_wherever_its_accents_fall():
         ("cp1251", ["Пермь", "Омск"]),
         ("cp1250", ["Poznań", "Białystok"]),
         ("cp1253", ["Αθήνα", "Θεσσαλονίκη"]),
+        ("cp932", ["東京", "大阪"]),
     ],
 )
 def test_a_windows_code_page_needs_no_option(encoding, towns):

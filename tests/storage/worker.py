@@ -72,7 +72,7 @@ def in_process(address, number):
         fit = jaxlr.train(ROWS[mine], days, sample_weight=np.full(len(mine), 1 + number / 2), l2=1)
     assert list(fit.classes) == list(np.datetime64("2020-01-01") + np.unique(y))
     assert fit.settings.weight_kind == "sampling"  # Though the first process has whole weights.
-    with pytest.raises(jaxlr.DataError, match='x0.*missing="drop"'):
+    with pytest.raises(jaxlr.DataError, match=r'x0.*missing="drop"'):
         jaxlr.train(np.where(ROWS[mine[-1], 0] == ROWS[mine], np.nan, ROWS[mine]), y[mine])
     with pytest.raises(ValueError, match=r"in process 1.*cannot hold"):
         jaxlr.train(ROWS[:2], np.array([frozenset([0]) if number else "a", "b"], object))
