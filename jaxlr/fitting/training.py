@@ -1,7 +1,7 @@
 """`train`: the one way to fit a model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -20,9 +20,11 @@ from jaxlr.fitting.result import Counts, CrossValidation, Fit, Settings
 from jaxlr.fitting.selection import choose_penalty
 from jaxlr.model.objective import Reduction
 from jaxlr.model.params import Params
-from jaxlr.optimizers.gradients import Gradient
 from jaxlr.solver.outcome import Outcome
 from jaxlr.storage.threads import blas_libraries
+
+if TYPE_CHECKING:  # That module imports JAX, which a default fit does without.
+    from jaxlr.optimizers.gradients import Gradient
 
 Strength = float | Sequence[float] | np.ndarray | Literal["cv"]
 
@@ -48,7 +50,7 @@ def train(
     soft_labels: bool = False,
     missing: Missing = "error",
     optimizer: Any = None,
-    gradient: Gradient | None = None,
+    gradient: "Gradient | None" = None,
     init: Params | Fit | None = None,
     batch_size: int | None = None,
     seed: int = 0,
