@@ -184,9 +184,9 @@ def test_a_tracer_is_sent_to_solve():
         jax.jit(lambda X: jaxlr.train(X, T_Y))(T_X)
 
 
-def test_arrays_need_neither_pandas_nor_optax():
+def test_arrays_need_no_jax_pandas_or_optax():
     script = (
         "import sys, jaxlr; jaxlr.train([[0], [0], [1], [1]], [0, 1, 0, 1]); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "jax" in loaded and not {"pandas", "optax", "matplotlib"} & set(loaded)
+    assert "jaxlr" in loaded and not {"jax", "pandas", "optax", "matplotlib"} & set(loaded)
