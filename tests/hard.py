@@ -138,6 +138,16 @@ def stored(case, storage):
 @contextmanager
 def taking(route):
     """Makes a small table take a large one's route, in several blocks."""
+    samples = []
+
+    def draw_sample(problem):
+        samples.append(problem.table.sample(0.4))
+        return samples[-1]
+
+    def hessian_cost(problem, width=None):
+        is_sample = any(problem.table is sample for sample in samples)
+        return costs.step_cost(problem) * (1 if is_sample else 20)
+
     with ExitStack() as stack:
 
         def patch(module, name, value):
@@ -145,7 +155,9 @@ def taking(route):
 
         if route == "sample":
             patch(memory, "BLOCK_VALUES", 200)
-            patch(costs, "draw_sample", lambda problem: problem.table.sample(0.4))
+            patch(costs, "draw_sample", draw_sample)
+            patch(costs, "hessian_cost", hessian_cost)
+            patch(costs, "FREE", 0)
             patch(costs, "share_for_intercepts", lambda problem: 0.2)
         if route == "no Hessian":
             patch(costs, "hessian_cost", lambda problem, width=None: math.inf)
@@ -187,7 +199,7 @@ if __name__ == "__main__":
     drawn, counts = draw_recipes(int(sys.argv[1]), int([*sys.argv, 0][2])), Counter()
     with ProcessPoolExecutor() as pool:
         for recipe, verdict in zip(drawn, pool.map(judge, drawn), strict=True):
-            counts[verdict] += 1
+            counts[recipe.route, verdict] += 1
             if verdict not in ("converged", "separated"):
                 print(verdict, recipe, flush=True)
-    print(dict(counts))
+    print(*sorted(counts.items()), sep="\n")

@@ -1,6 +1,9 @@
 """Chooses a penalty by held-out log-loss. Folds are weights, so X is never copied."""
 
-from collections.abc import Callable
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import count
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +15,7 @@ from jaxlr.fitting.holdout import fold_weights
 from jaxlr.fitting.progress import Report
 from jaxlr.fitting.result import CrossValidation
 from jaxlr.fitting.units import per_class, with_centred_intercepts
+from jaxlr.limits import MOST_HESSIAN_ROWS
 from jaxlr.model.hessians import unpack
 from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array, Params
@@ -21,6 +25,7 @@ from jaxlr.solver.verdict import Goal, Iterate
 from jaxlr.storage.table import Table
 
 _TOLERANCE = 1e-9
+_LARGE_TOLERANCE = 1e-4  # With no Hessian, each digit costs as much as the first.
 
 
 class _Fold(NamedTuple):
@@ -65,19 +70,21 @@ def _score(fold: _Fold, point: np.ndarray) -> tuple[float, float]:
     return fold.held_out.total(_held_out_loss, point, scored)
 
 
-def _fits(
-    whole: Formulation, problems: list[Problem], goal: Goal, earlier: list[Iterate] | None
+def _next_optima(
+    members: list[Formulation], problems: list[Problem], goal: Goal, path: Sequence[list[Iterate]]
 ) -> list[Iterate]:
-    """The optima on all rows and then on each fold, starting from those of a nearby penalty."""
-    if earlier is None:
+    """The optima on all rows and then on each fold. The `path` so far says where to look."""
+    if not path:
         first = optimum(problems[0], goal)
         return [first, *(optimum(problem, goal, first.point) for problem in problems[1:])]
-    start = whole.admissible(earlier[0].point, problems[0].penalty)
-    fits = [optimum(problems[0], goal, start, earlier[0].curvature)]
-    for problem, fold in zip(problems[1:], earlier[1:], strict=True):
-        # A fold's optimum moves along the path much as that of all rows does.
-        start = fits[0].point + (fold.point - earlier[0].point) * (fits[0].point != 0)
-        fits.append(optimum(problem, goal, problem.penalty.centred(start), fold.curvature))
+    last, before = (np.array([fit.point for fit in fits]) for fits in (path[-1], path[0]))
+    guesses = np.where(last * (2 * last - before) > 0, 2 * last - before, last)
+    fits: list[Iterate] = []
+    for member, problem, guess, earlier in zip(members, problems, guesses, path[-1], strict=True):
+        if fits:  # A fold's optimum strays from its guess much as that of all rows has.
+            guess = (guess + fits[0].point - guesses[0]) * (fits[0].point != 0)
+        start = problem.penalty.centred(member.admissible(guess, problem.penalty))
+        fits.append(optimum(problem, goal, start, earlier.curvature))
     return fits
 
 
@@ -99,17 +106,18 @@ def choose_penalty(
         ]
     members = [whole, *(fold.training for fold in folds)]
     problems = [member.problem(0.0, 0.0) for member in members]
-    goal = Goal(options.tol or _TOLERANCE, False)  # A `tol` of 0 is for the final fit alone.
-    latest: list[list[Iterate]] = []
-    tried = 0
+    is_large = math.prod(problems[0].shape) > MOST_HESSIAN_ROWS
+    # A `tol` of 0 is for the final fit alone.
+    goal = Goal(options.tol or (_LARGE_TOLERANCE if is_large else _TOLERANCE), False)
+    recent: deque[list[Iterate]] = deque(maxlen=2)
+    tried = count(1)
 
     def try_out(value: float) -> Candidate:
-        nonlocal tried
         l2, l1 = (value, options.l1) if name == "l2" else (options.l2, value)
         penalised = [
             p._replace(penalty=m.penalty(l2, l1)) for p, m in zip(problems, members, strict=True)
         ]
-        latest[:] = [fits := _fits(whole, penalised, goal, latest[0] if latest else None)]
+        recent.append(fits := _next_optima(members, penalised, goal, recent))
         if validate is None:
             sums, weights = np.transpose(
                 [_score(f, fit.point) for f, fit in zip(folds, fits[1:], strict=True)]
@@ -121,7 +129,7 @@ def choose_penalty(
                 "no fold holds out a class that its training rows have; choose other folds"
             )
         if report:
-            report(tried := tried + 1, None)
+            report(next(tried), None)
         fold_loss = sums[weights > 0] / weights[weights > 0]
         proved = all(fit.status for fit in fits)
         return Candidate(value, sums.sum() / weights.sum(), fold_loss, fits[0].point, proved)

@@ -131,3 +131,28 @@ def test_a_class_of_one_row_keeps_its_column():
 def test_bad_folds_are_refused(folds):
     with pytest.raises(ValueError, match="folds"):
         jaxlr.train(*draw(500, 8, 3), l2="cv", folds=folds)
+
+
+@pytest.mark.parametrize("name", ["l2", "l1"])
+@pytest.mark.parametrize("small", [1e-5, 1e-12])
+def test_the_grid_reaches_a_useful_column_in_small_units(name, small):
+    """Forty columns of noise turn the curve long before the penalty lets go of the useful one."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 41))
+    y = (2 * X[:, 0] + rng.logistic(size=600) > 0).astype(int)
+    X[:, 0] *= small
+    found, wide = (
+        jaxlr.train(X, y, **{name: grid}).cv.loss for grid in ("cv", 10.0 ** np.arange(2, -32, -1))
+    )
+    assert found.min() < 1.001 * wide.min() < 0.6
+
+
+def test_the_search_stops_once_the_loss_has_clearly_turned():
+    cv = jaxlr.train(*draw(100, 300, 2, signal=3), l2="cv").cv
+    assert 2 <= len(cv.grid) - 1 - cv.loss.argmin() <= 4 and cv.loss[-1] > 1.005 * cv.loss.min()
+
+
+def test_the_grid_goes_on_where_the_best_is_at_an_edge():
+    rng = np.random.default_rng(0)
+    cv = jaxlr.train(rng.normal(size=(200, 30)), np.arange(200) % 2, l2="cv").cv
+    assert cv.grid[0] > 1e3 and cv.loss.min() == pytest.approx(np.log(2), rel=1e-5)

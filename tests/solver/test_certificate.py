@@ -55,7 +55,7 @@ def proofs_of(X, y, route, **options):
 def test_each_route_runs_on_a_small_table_and_bounds_the_gap(tol):
     X, y = draw(200, 3, 3, raw=True)
     assert proofs_of(X, y, "usual", tol=tol)[-1].is_exact
-    assert proofs_of(*draw(1000, 3, 3), "sample", tol=tol)[-1].rows.n_rows == 400
+    assert proofs_of(X, y, "sample", tol=tol)[-1].rows.n_rows == 80
     assert not proofs_of(X, y, "no Hessian", tol=tol, l2=1.0)[-1].with_ridge
     assert isinstance(proofs_of(X, y, "no Hessian", tol=tol)[-1].curvature, Kronecker)
 
