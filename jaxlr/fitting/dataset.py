@@ -66,8 +66,6 @@ def load(given: Given, options: Options, encoder: Encoder | None = None) -> Data
         raise TypeError(
             "y is missing; it can be left out only if X is a function that gives chunks"
         )
-    if isinstance(X, np.memmap) and X.ndim == 2 and not X.flags.c_contiguous:
-        return _from_stream(sources.slices_of(given), options, encoder)
     if "jax" in sys.modules and isinstance(X, sys.modules["jax"].Array) and X.ndim == 2:
         on_host = all(device.platform == "cpu" for device in X.devices()) and len(X.devices()) == 1
         if not on_host and (options.missing == "error" or not X.is_fully_addressable):

@@ -15,8 +15,6 @@ from jaxlr.data.features import Layout
 from jaxlr.data.schema import Missing
 from jaxlr.errors import DataError
 
-_MAPPED_BYTES = 2**25  # The size of a chunk read from a memory-mapped file.
-
 
 @contextmanager
 def located(part: str | None) -> Iterator[None]:
@@ -59,14 +57,6 @@ def shards_of(given: Given) -> Iterator[tuple[str | None, Given]]:
     for start, shard in sorted({s.index[0].start or 0: s for s in shards}.items()):
         name = f"in the shard from row {start}" if start else None
         yield name, Given(shard.data, *(_rows_of(values, shard.index[0]) for values in given[1:]))
-
-
-def slices_of(given: Given) -> Callable[[], Iterator[Given]]:
-    """A memory-mapped array as a source of chunks."""
-    _require_lengths(given)
-    step = max(1, _MAPPED_BYTES // (8 * max(1, given.X.shape[1])))
-    parts = [slice(start, start + step) for start in range(0, len(given.X), step)]
-    return lambda: (Given(*(_rows_of(values, rows) for values in given)) for rows in parts)
 
 
 def rereadable(
