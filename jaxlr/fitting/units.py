@@ -17,7 +17,7 @@ _EXTREME = 1e50  # A column this large or small is scaled, so that its squares s
 
 
 def _column_sums(batch: Batch) -> tuple[Array, ...]:
-    """Over the rows that carry weight: their number, Σ |x|, and of u = 1 / x: Σ u⁰, u, u², |u|, |u|³."""
+    """Over rows with weight: their number, Σ |x|, and of u = 1 / x: Σ u⁰, u, u², |u|, |u|³."""
     xp, rows = namespace(batch.weight), 1.0 * (batch.weight > 0)
     inverses = batch.X.entrywise(lambda x: xp.where(x == 0, 0, 1 / x))
     powers = (

@@ -58,7 +58,7 @@ def hessian_cost(problem: Problem, width: int | None = None) -> float:
 
 
 def proof_cost(problem: Problem, hessian: float, rows: Table | None) -> float:
-    """A Hessian of this cost, and the certificate's two passes, which take as long as five plain ones."""
+    """A Hessian of this cost, and the certificate's two passes, which cost five plain ones."""
     return hessian + 5 * (step_cost(problem._replace(table=rows or problem.table)) - PYTHON)
 
 

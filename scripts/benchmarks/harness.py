@@ -22,7 +22,8 @@ import scipy.sparse
 from threadpoolctl import threadpool_limits
 
 HEADER = (
-    "| Work | First call | Peer's | Ratio | Warm | Fastest peer | Ratio | Extra memory | One read of X |\n"
+    "| Work | First call | Peer's | Ratio | Warm | Fastest peer | Ratio "
+    "| Extra memory | One read of X |\n"
     "|---|--:|--:|--:|--:|---|--:|--:|--:|"
 )
 TOLERANCES = [10 ** (-k / 2) for k in range(2, 23)]

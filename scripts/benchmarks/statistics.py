@@ -74,7 +74,7 @@ def _search(title: str, X: np.ndarray, y: np.ndarray) -> Row:
 
 
 def _tfidf(n: int, d: int, n_classes: int) -> tuple[Any, np.ndarray]:
-    """Documents of 100 words with Zipf's frequencies, a tenth of them from the class's own topic."""
+    """Documents of 100 words with Zipf's frequencies, a tenth from the class's own topic."""
     rng = np.random.default_rng(0)
     y, words = rng.integers(n_classes, size=n), rng.zipf(1.15, (n, 100)) % d
     words = np.where(rng.random(words.shape) < 0.1, (words * n_classes + y[:, None]) % d, words)
