@@ -79,6 +79,9 @@ def _train_options(args: Namespace) -> dict[str, Any]:
     options |= {"optimizer": _optimizer(args.optimizer, args.learning_rate), "l1": args.l1 or 0.0}
     if args.l2 is not None or args.l1 is not None or args.firth:
         options["l2"] = args.l2 or 0.0
+    is_unpenalised = args.firth or (options.get("l2") == 0 and options["l1"] == 0)
+    if args.cov and not is_unpenalised:
+        raise ValueError("--cov has no meaning under a penalty; pass --l2 0 and no --l1")
     if args.stream and (options["optimizer"] or args.missing == "impute"):
         raise ValueError("--stream works with neither --optimizer nor --missing impute")
     if args.test_size == 1:

@@ -69,11 +69,12 @@ def reload(fit: Fit, given: Given) -> Formulation:
 
 
 class Estimate(NamedTuple):
-    """A fit in working units. The covariance is that of the contrasts with class 0."""
+    """A fit in working units."""
 
-    problem: Problem
+    problem: Problem  # The plain likelihood.
+    objective: Problem  # What `point` minimises: that, Firth's, or the limit under separation.
     point: np.ndarray
-    covariance: np.ndarray
+    root: np.ndarray  # root · rootᵀ is the covariance of the contrasts with class 0.
     dependent: NullSpace | None = None  # Of the columns.
     limit: NullSpace | None = None  # Under separation: what the other rows leave undetermined.
     complete: bool = False  # Whether there are no other rows.
@@ -86,7 +87,8 @@ def estimate_of(fit: Fit, formulation: Formulation) -> Estimate:
         dependent = dependent_columns(problem)
         penalised = with_firth(problem, formulation.units.scaling.scale, dependent)
         _require_same_loss(fit, formulation, penalised.evaluate(point).value)
-        return _with_covariance(Estimate(problem, point, point, dependent), problem)
+        root = _covariance_root(problem, point, dependent)
+        return Estimate(problem, penalised, point, root, dependent)
 
     _require_same_loss(fit, formulation, value := problem.evaluate(point).value)
     hessian = FullHessian.measure(problem, point)
@@ -104,13 +106,16 @@ def estimate_of(fit: Fit, formulation: Formulation) -> Estimate:
         )
     if not best.directions:
         has_null = best.certificate is not None and best.certificate.null.any()
-        estimate = Estimate(problem, point, point, dependent_columns(problem) if has_null else None)
-        return _with_covariance(estimate, problem, hessian)
+        dependent = dependent_columns(problem) if has_null else None
+        root = _covariance_root(problem, point, dependent, hessian)
+        return Estimate(problem, problem, point, root, dependent)
     rest = limit_of(problem, best.directions)
     if not rest.table.total(count_rivals, point):
-        return Estimate(problem, point, 0 * contrast_part(hessian.matrix, point), complete=True)
-    estimate = Estimate(problem, point, point, dependent_columns(problem), null_space(rest))
-    return _with_covariance(estimate, rest)
+        root = 0 * contrast_part(hessian.matrix, point)
+        return Estimate(problem, rest, point, root, complete=True)
+    dependent, limit = dependent_columns(problem), null_space(rest)
+    root = _covariance_root(rest, point, limit or dependent)
+    return Estimate(problem, rest, point, root, dependent, limit)
 
 
 def _require_same_loss(fit: Fit, formulation: Formulation, value: float) -> None:
@@ -121,15 +126,17 @@ def _require_same_loss(fit: Fit, formulation: Formulation, value: float) -> None
         raise ValueError(_OTHER_DATA.format(found))
 
 
-def _with_covariance(
-    estimate: Estimate, problem: Problem, hessian: FullHessian | None = None
-) -> Estimate:
+def _covariance_root(
+    problem: Problem,
+    point: np.ndarray,
+    undetermined: NullSpace | None,
+    hessian: FullHessian | None = None,
+) -> np.ndarray:
     """Inverts the information. Which redundant entries are left out changes no reported term."""
-    point, width = estimate.point, estimate.point.shape[-1]
     information = contrast_part((hessian or FullHessian.measure(problem, point)).matrix, point)
     kept = np.resize(problem.penalty.free, len(information))
-    if undetermined := estimate.limit or estimate.dependent:
-        kept &= ~np.resize(undetermined.redundant(width), len(kept))
+    if undetermined:
+        kept &= ~np.resize(undetermined.redundant(point.shape[-1]), len(kept))
     scale = information.diagonal()[kept] ** -0.5
     values, vectors = np.linalg.eigh(information[kept][:, kept] * scale * scale[:, None])
     if not (values > 1e3 * np.finfo(float).eps).all():
@@ -139,4 +146,4 @@ def _with_covariance(
         )
     root = np.zeros((len(kept), len(values)))
     root[kept] = scale[:, None] * vectors / values**0.5
-    return estimate._replace(covariance=root @ root.T)
+    return root

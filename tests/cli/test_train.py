@@ -164,6 +164,7 @@ def test_raw_titanic_takes_two_runs(jaxlr_, data_folder):
         (f"{TRAIN} --l2 -1", "at least 0"),
         (f"{TRAIN} --l2 some", "--l2"),
         (f"{TRAIN} --firth --l2 1", "firth is a penalty"),
+        (f"{TRAIN} --cov robust", "pass --l2 0"),
         (f"{TRAIN} --stream --missing impute", "--stream"),
         (f"{TRAIN} --learning-rate 1e6 --epochs 9", "diverged"),
         (f"{TRAIN} --model ./people.csv", "also an input"),

@@ -173,3 +173,12 @@ def test_published_fits(data_folder, number):
             assert (
                 np.isnan(value) if expected is None else value == pytest.approx(expected, rel=1e-6)
             )
+
+
+@pytest.mark.parametrize("has_offset", [False, True])
+@pytest.mark.parametrize("own", [np.full((500, 1), 7.0), np.eye(3)[np.arange(500) % 3]])
+def test_the_null_model_keeps_a_constant_that_the_columns_add_up_to(own, has_offset):
+    data = {"offset": OFFSET} if has_offset else {}
+    ours = summarise(np.c_[X, own], Y, {"intercept": False}, **data)
+    usual = summarise(np.c_[X, own[:, 1:]], Y, **data)
+    assert_allclose(ours.likelihood_ratio, usual.likelihood_ratio, rtol=1e-7)

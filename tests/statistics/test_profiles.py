@@ -1,0 +1,61 @@
+"""Profile intervals and tests, against refits by statsmodels."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy.stats import chi2
+
+import jaxlr
+from tests.oracle import draw
+
+X, Y = draw(60, 3, 2, raw=True)
+SHOWN = ["ci_low", "ci_high", "p"]
+
+
+def profiled(X, y, train=None, **data):
+    fit = jaxlr.train(X, y, **data, **train or {})
+    return jaxlr.summary(fit, X, y, **data, intervals="profile").table
+
+
+def test_the_deviance_at_each_end_and_at_zero():
+    A = sm.add_constant(X)
+    best = sm.GLM(Y, A, sm.families.Binomial()).fit(tol=1e-13).deviance
+    for j, (low, high, p) in enumerate(profiled(X, Y)[SHOWN].to_numpy()):
+        models = (
+            sm.GLM(Y, np.delete(A, j, 1), sm.families.Binomial(), offset=value * A[:, j])
+            for value in (low, high, 0)
+        )
+        tails = [chi2.sf(model.fit(tol=1e-13).deviance - best, 1) for model in models]
+        assert_allclose(tails, [0.05, 0.05, p], rtol=1e-6)
+
+
+def test_a_saturated_softmax_model_is_a_binary_one_for_each_class():
+    x, y, counts = np.c_[[0, 0, 0, 1, 1, 1]], np.tile([0, 1, 2], 2), np.array([5, 2, 7, 3, 9, 1])
+    table = profiled(x, y, sample_weight=counts)
+    for label in (1, 2):
+        rows = (y == 0) | (y == label)
+        pair = profiled(x[rows], y[rows], sample_weight=counts[rows])
+        assert_allclose(table.loc[label][SHOWN], pair[SHOWN], rtol=1e-6)
+
+
+def test_firth_adds_half_a_count_to_each_cell_and_is_profiled_by_default():
+    x, y = np.c_[[0] * 4 + [1] * 4], [0] * 4 + [1] * 4
+    table = jaxlr.summary(jaxlr.train(x, y, firth=True), x, y).table
+    cells = np.c_[[0, 0, 1, 1]], [0, 1, 0, 1], {"weight_kind": "counts"}
+    halves = profiled(*cells, sample_weight=[4.5, 0.5, 0.5, 4.5])
+    assert_allclose(table[SHOWN], halves[SHOWN], rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlr.SeparationWarning")
+def test_under_separation_the_other_terms_are_those_of_the_other_rows():
+    rare = (np.arange(60) < 10) & (Y == 1)
+    table = profiled(np.c_[X, rare], Y)[SHOWN]
+    assert table.iloc[-1].isna().all()
+    assert_allclose(table[:-1], profiled(X[~rare], Y[~rare])[SHOWN], rtol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{"cov": "robust"}, {"clusters": np.arange(60) % 7}])
+def test_a_profile_needs_independent_rows(options):
+    with pytest.raises(ValueError, match="use intervals='wald'"):
+        jaxlr.summary(jaxlr.train(X, Y), X, Y, intervals="profile", **options)
