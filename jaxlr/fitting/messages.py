@@ -25,8 +25,10 @@ def warnings_for(
 ) -> Iterator[Warning]:
     """What the user must be told about a run."""
     if outcome.status == "separated":
+        assert diagnosis.separated is not None
         firth = [Remedy("firth", True)] * (len(encoder.classes) == 2)
-        yield SeparationWarning(_separation(diagnosis, encoder), "set l2 above 0", *firth)
+        remedies = ["set l2 above 0", *firth] if len(diagnosis.separated) else []
+        yield SeparationWarning(_separation(diagnosis, encoder), *remedies)
     elif message := _shortfall(outcome, options):
         yield ConvergenceWarning(message)
     if diagnosis.dependent is not None:
@@ -82,7 +84,7 @@ def _shortfall(outcome: Outcome, options: Options) -> str | None:
         start, ending = outcome.history.loss[0], f"to {outcome.loss:.6g}"
         ending = ending if outcome.loss > start else "out of range"
         return f"training diverged: the loss went from {start:.6g} {ending}; lower the {rate}"
-    if outcome.status == "stalled":
+    if outcome.status == "stalled" and not (own_solver and options.tol == 0):
         unproved = f"rounding leaves the optimum unproved; {_HARD_DATA}"
         cause = unproved if own_solver else f"no step lowers the loss; raise the {rate}"
         return f"training stalled after {epochs:,} epochs: {cause}"

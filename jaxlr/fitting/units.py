@@ -13,6 +13,7 @@ from jaxlr.model.products import Scaling
 from jaxlr.storage.table import Table
 
 _FAR_FROM_ZERO = 32  # In deviations. Nearer than this, centring would gain under three digits.
+_LAST_DIGITS = 8 * np.finfo(float).eps  # Centring would make a signal of a column's own rounding.
 _EXTREME = 1e50  # A column this large or small is scaled, so that its squares stay in range.
 
 
@@ -31,10 +32,15 @@ def _column_sums(batch: Batch) -> tuple[Array, ...]:
     return rows.sum(), *(part.transposed_times(rows) for part in parts)
 
 
-def _count_small(batch: Batch) -> Array:
-    """For columns in the units (x − centre) / centre: the values under half the centre's size."""
-    small = batch.X.entrywise(lambda x: 1.0 * (abs(x + 1) < 0.5))
-    return small.transposed_times(1.0 * (batch.weight > 0))
+def _column_totals(batch: Batch) -> Array:
+    return batch.X.transposed_times(1.0 * (batch.weight > 0))
+
+
+def _spread(batch: Batch) -> tuple[Array, Array]:
+    """In the units (x − centre) / centre: the values under half the centre's size, and Σ |x|."""
+    parts = batch.X.entrywise(lambda x: 1.0 * (abs(x + 1) < 0.5)), batch.X.entrywise(abs)
+    small, sizes = (_column_totals(batch._replace(X=part)) for part in parts)
+    return small, sizes
 
 
 def working_units(table: Table, n_numeric: int, fill: np.ndarray | None) -> Scaling:
@@ -61,9 +67,13 @@ def working_units(table: Table, n_numeric: int, fill: np.ndarray | None) -> Scal
     if not far.any():
         return scaling
     centre = np.where(far, centre / scaling.scale, 0)
+    # The mean of what is left makes a constant column's centre that very constant.
+    left = glimpse.scaled(Scaling(centre, np.ones(n_numeric), fill)).total(_column_totals)
+    centre += np.where(far, left[numeric] / count, 0)
     relative = table.scaled(Scaling(centre, 1 / np.where(far, centre, 1), fill))
-    is_exact = relative.total(_count_small)[numeric] == 0
-    return scaling._replace(centre=centre * is_exact)
+    small, spread = (sums[numeric] for sums in relative.total(_spread))
+    is_noise = (spread > 0) & (spread < _LAST_DIGITS * table.n_rows)
+    return scaling._replace(centre=centre * ((small == 0) & ~is_noise))
 
 
 def _targets(batch: Batch, n_classes: int) -> Array:

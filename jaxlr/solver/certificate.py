@@ -72,7 +72,8 @@ def certify(
     on_target = dual.face & (worst > 2 * aimed + share) & (residual <= eps**0.69 * sizes)
     gap = dual.sums.divergence + dual.slack + xp.where(on_target, aimed, worst).sum()
     gap += whole * blur + (32 * eps) ** 2 * abs(at.value)  # The point itself is rounded.
-    gap = xp.where((dual.sums.shrunk == 0) & (gap >= 0), gap, xp.inf)
+    is_feasible = (penalty.free | (point == 0)).all()
+    gap = xp.where(is_feasible & (dual.sums.shrunk == 0) & (gap >= 0), gap, xp.inf)
 
     # Rounding in c is harmless only in directions whose curvature shows, or that move no row.
     doubtful = (gap <= allowed) & on_target[..., :-1].any()
@@ -179,14 +180,16 @@ def _rounding(
     Undoing the columns' centring rounds the intercept, and so every logit, once more.
     """
     xp, z = namespace(point, batch.y), batch_logits(unpack(point), batch.X, batch.offset)
-    residual = row_maths(point, barrier, batch).loss_and_residual(z, batch.y.T)[1]
+    terms = abs(row_maths(point, barrier, batch).loss_and_residual(z, batch.y.T)[1])
+    if batch.y.ndim == z.ndim:  # With soft labels, P − Y itself can cancel.
+        terms = terms + 2 * batch.y.T.astype(z.dtype) * (1 - batch.y.T.astype(z.dtype))
     X, link, sizes = batch.X.entrywise(abs), link_of(z), abs(point)
     reach = batch_logits(unpack(sizes), X) + (centres * sizes).sum(-1)[..., None]
     log_P, error = log_probabilities(link.by_class(z)), xp.finfo(z.dtype).eps * link.by_class(reach)
     top = is_largest(log_P)
     error = xp.where(top, 0, error + (top * error).sum(0))  # That of the margin to the top class.
     blur = (xp.exp(xp.minimum(0, log_P + 2 * error)) * error**2).sum(0)
-    return pack(sum_over_rows(X, batch.weight * abs(residual))), (batch.weight * blur).sum()
+    return pack(sum_over_rows(X, batch.weight * terms)), (batch.weight * blur).sum()
 
 
 def _dual_sums(

@@ -50,7 +50,7 @@ def lasso_step(
 def _face(penalty: Penalty, x: np.ndarray, slopes: np.ndarray, limited: bool) -> np.ndarray:
     """The entries that may move. Of many zeros admitted at once, most would leave again."""
     active = penalty.free & ((x != 0) | (penalty.l1 == 0))
-    pull = np.where(active | (slopes == 0), 0, abs(slopes) / penalty.l1)
+    pull = np.where(active | ~penalty.free | (slopes == 0), 0, abs(slopes) / penalty.l1)
     room = max(16, int(active.sum()) // 2)
     crowded = limited and np.count_nonzero(pull) > room
     return active | (pull > (np.partition(pull, -room - 1, None)[-room - 1] if crowded else 0))

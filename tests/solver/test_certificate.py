@@ -190,3 +190,40 @@ def test_unpenalised_words_are_separated_though_some_documents_conflict():
     with pytest.warns(jaxlr.SeparationWarning, match="set l2 above 0"):
         fit = jaxlr.train(scipy.sparse.vstack([X, X[:20]]), np.r_[y, 1 - y[:20]], reduction="sum")
     assert fit.loss == pytest.approx(40 * np.log(2), rel=1e-6)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_l1_without_an_intercept_meets_its_own_conditions(form):
+    X, y = draw(60, 4, 3, raw=True)
+    fit = jaxlr.train(form(X), y, l1=0.01, intercept=False)
+    slopes = X.T @ (jaxlr.predict_proba(fit, X) - np.eye(3)[y]) / len(y)
+    used = fit.params.coef != 0
+    assert fit.converged and not fit.params.intercept.any()
+    assert_allclose(slopes[used], -0.01 * np.sign(fit.params.coef[used]), atol=1e-7)
+    assert (abs(slopes[~used]) <= 0.01).all()
+
+
+@pytest.mark.parametrize("constant", [3, 7, 2024, 0.3, 1.7e9 + 0.1])
+@pytest.mark.parametrize("last_digit", [0, 1])
+def test_a_constant_column_is_dependent_whatever_its_value(constant, last_digit):
+    X, y = draw(400, 3, 2)
+    column = constant + last_digit * np.spacing(1.0 * constant) * (np.arange(400) % 2)
+    with pytest.warns(jaxlr.DependenceWarning, match="x3"):
+        fit = jaxlr.train(A := np.c_[X, column], y)
+    assert fit.converged
+    assert_allclose(jaxlr.predict_proba(fit, A), jaxlr.predict_proba(jaxlr.train(X, y), X), 1e-6)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_soft_labels_that_the_model_can_match_exactly(n_classes):
+    X, y = draw(200, 5, n_classes)
+    teacher = jaxlr.train(X, y, l2=0.1)
+    P = jaxlr.predict_proba(teacher, X)
+    fit = jaxlr.train(X, P if n_classes > 2 else P[:, 1], soft_labels=True)
+    assert fit.converged and fit.steps < 20
+    assert_allclose(fit.params.coef, teacher.params.coef, atol=1e-7)
+
+
+def test_a_sparse_table_with_no_entries_gives_the_intercept():
+    fit = jaxlr.train(scipy.sparse.csr_array((6, 2)), [0, 1, 0, 1, 1, 1], l2=1)
+    assert fit.converged and fit.params.intercept == pytest.approx(np.log(2))
