@@ -168,8 +168,18 @@ def _under_l1(
         joining = movable & ~face & (dual.excess**2 > 2 * penalty.l2 * share)
         if not joining.any():
             break
-        face, signs = face | joining, np.where(joining, -np.sign(dual.slopes), signs)
+        face, signs = face | joining, np.where(joining, np.sign(point), signs)
+        signs = np.where(joining & (point == 0), -np.sign(dual.slopes), signs)
+        if point.ndim == 2:
+            signs = _balanced(signs, face.all(0) & (point == 0) & is_zero)
     return dual._replace(slack=price[is_zero].sum())
+
+
+def _balanced(signs: Array, adjustable: Array) -> Array:
+    """A column's slopes sum to 0 over the classes, and at 0 any sign from −1 to 1 is allowed."""
+    total = signs.sum(0)
+    room = adjustable * (1 + np.sign(total) * signs)
+    return signs - np.sign(total) * room * ratio(abs(total), np.maximum(abs(total), room.sum(0)))
 
 
 def _rounding(
