@@ -186,7 +186,7 @@ def draw_recipes(count, start):
     found = {}
 
     @seed(start)
-    @settings(max_examples=8 * count, database=None, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=10 * count, database=None, suppress_health_check=list(HealthCheck))
     @given(recipes())
     def collect(recipe):
         found.setdefault(recipe.seed, recipe)

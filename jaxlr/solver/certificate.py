@@ -67,7 +67,8 @@ def certify(
 
     # The penalty's terms come to (c + its own slope)² / 2 l2, with c at its worst within rounding.
     worst = ratio(penalty.free * dual.excess**2, 2 * penalty.l2)
-    # Where that is too much, c must be what the step aimed at, to within a long sum's rounding.
+    # Where that is too much, c must be what the step aimed at, to 11 digits of what it sums. What
+    # is left over counts among the `errors` below.
     residual, aimed = abs(dual.slopes + penalty.l2 * dual.step), penalty.l2 * dual.step**2 / 2
     on_target = dual.face & (worst > 2 * aimed + share) & (residual <= eps**0.69 * sizes)
     gap = dual.sums.divergence + dual.slack + xp.where(on_target, aimed, worst).sum()

@@ -57,11 +57,9 @@ def cholesky_solver(matrix: Array, added: Array, kept: Array) -> Operator:
         return lambda v: scale * cho_solve((lower, True), scale * v)
     if not kept.all():
         index = np.flatnonzero(kept)
-        solve = (
-            cholesky_solver(matrix[index][:, index], added[index], kept[index])
-            if len(index)
-            else abs
-        )
+        if not len(index):
+            return np.zeros_like
+        solve = cholesky_solver(matrix[index][:, index], added[index], kept[index])
         return lambda v: np.bincount(index, solve(v[index]), len(v))
     matrix, scale = _equilibrated(matrix, added)
     factor = _cholesky(matrix)
