@@ -25,10 +25,7 @@ def warnings_for(
 ) -> Iterator[Warning]:
     """What the user must be told about a run."""
     if outcome.status == "separated":
-        assert diagnosis.separated is not None
-        firth = [Remedy("firth", True)] * (len(encoder.classes) == 2)
-        remedies = ["set l2 above 0", *firth] if len(diagnosis.separated) else []
-        yield SeparationWarning(_separation(diagnosis, encoder), *remedies)
+        yield _separation(diagnosis, encoder)
     elif message := _shortfall(outcome, options):
         yield ConvergenceWarning(message)
     if diagnosis.dependent is not None:
@@ -56,11 +53,11 @@ def search_warnings(name: str, short: np.ndarray) -> Iterator[Warning]:
         )
 
 
-def _separation(diagnosis: Diagnosis, encoder: Encoder) -> str:
+def _separation(diagnosis: Diagnosis, encoder: Encoder) -> Warning:
     assert diagnosis.separated is not None and diagnosis.classes is not None
     classes = listing(encoder.classes[diagnosis.classes])
     if not len(diagnosis.separated):
-        return (
+        return SeparationWarning(
             f"no finite optimum exists, because the classes {classes} have no weight and so are "
             "separated from the rest; leave them, and any rows of theirs, out"
         )
@@ -70,9 +67,11 @@ def _separation(diagnosis: Diagnosis, encoder: Encoder) -> str:
     else:
         subject = "class {} is" if len(diagnosis.classes) == 1 else "classes {} are"
         what = f"the {subject.format(classes)} separated from the others"
-    return (
+    return SeparationWarning(
         f"no finite optimum exists: {what} by {terms}, so those coefficients would grow without "
-        "limit"
+        "limit",
+        "set l2 above 0",
+        *[Remedy("firth", True)] * (len(encoder.classes) == 2),
     )
 
 
