@@ -14,8 +14,9 @@ _NAMED_SO = re.compile(
     r"|passenger|patient|person|policy|record|respondent|row|sample|seq|serial|student|subject"
     r"|ticket|transaction|user)[\W_]?(id|key|code|no\.?|nr|nbr|num(ber)?|#))|.*[a-z](Id|ID)"
 )
-# "paid" and "phone_num" end alike, so such a name needs values of one length, as codes have.
-_HINTED = re.compile(r".*(id|key|code|no|nr|nbr|num(ber)?)", re.IGNORECASE)
+# "lipid" and "hhid" end alike, so such a name needs values of one length, as codes have. Sums of
+# money can have those too.
+_HINTED = re.compile(r"(?i)(?!.*paid$|(.*[\W_])?[ab]id$).*(id|key|code|no|nr|nbr|num(ber)?)")
 _RANKED = re.compile(r"(?i:(.*[\W_])?(rank(ing)?|position|place|placing)([\W_].*)?)|.*[a-z]Rank")
 _FEW_ROWS, _MANY_ROWS, _CODE_DIGITS = 20, 100, 6
 

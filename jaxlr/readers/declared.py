@@ -70,9 +70,9 @@ def open_arff(source: Source) -> Raw:
     return raw._replace(habits=Habits(source.encoding), notes=source.notes())
 
 
-def open_statistical(source: Source, options: Options) -> Raw:
+def open_statistical(source: Source, suffix: str, options: Options) -> Raw:
     """A Stata, SPSS or SAS file, with each labelled value replaced by its label."""
-    program, function = STATISTICAL[source.suffix]
+    program, function = STATISTICAL[suffix]
     pyreadstat = require("pyreadstat", f"reading {program} files", "files")
     with parsing(source, f"a {program} file"):
         encoding = {"encoding": options.encoding} if options.encoding else {}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import takewhile, zip_longest
+from itertools import dropwhile, takewhile, zip_longest
 from typing import NamedTuple
 
 from jaxlr.errors import Remedy, listing, refusal
@@ -30,8 +30,9 @@ class Head(NamedTuple):
 
 def read_head(rows: list[Row], dialect: Dialect, options: Options, habits: Habits) -> Head:
     """Reads the first rows that are not empty."""
-    if dialect.separator == " " and options.header is None:
-        rows = _from_spaced_header(rows)
+    if options.header is None:
+        rows = _below_comments(rows)
+        rows = _from_spaced_header(rows) if dialect.separator == " " else rows
     known = _stated_header(rows, options, habits)
     header = known or (rows[0] if _is_from_r(rows, dialect) else _find_header(rows))
     body = [row.cells for row in rows if row.line > header.line]
@@ -52,13 +53,17 @@ def values_as_header(line: int, cells: list[str]) -> Exception:
     return refusal("header", fault, "", *remedies)
 
 
+def _below_comments(rows: list[Row]) -> list[Row]:
+    """Lines that start with # are comments if a line of names follows them, and then numbers."""
+    rest = list(dropwhile(lambda row: row.cells[0].startswith("#"), rows))
+    numeric = [any(map(is_number, row.cells)) for row in (*rest[:1], *rest[-1:])]
+    return rest if numeric == [False, True] and rest[0].cells[0] else rows
+
+
 def _from_spaced_header(rows: list[Row]) -> list[Row]:
     """Between spaces, a title is any number of cells, and NumPy's header starts with a #."""
     ((width, _),) = Counter(len(row.cells) for row in rows[len(rows) // 2 :]).most_common(1)
     for at, (line, cells) in enumerate(rows):
-        numeric = [any(map(is_number, row.cells)) for row in (*rows[at + 1 : at + 2], rows[-1])]
-        if cells[0].startswith("#") and numeric == [False, True]:  # A comment, above the names.
-            continue
         if cells[0] == "#" and len(cells) == width + 1:
             return [Row(line, cells[1:]), *rows[at + 1 :]]
         if len(cells) in (width - 1, width) or all(map(is_number, cells)):

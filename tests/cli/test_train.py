@@ -205,7 +205,9 @@ def test_account_numbers_are_left_out_and_measurements_are_not(jaxlr_, people):
     order = np.random.default_rng(0).permutation(200)
     ids = dict.fromkeys(["CLIENTNUM", "custid", "row.names"], order * 13)
     ids |= {"visit_id": order * 9 // 10, "loanappid": order * 13 + 10**7}
-    people.assign(**ids, rank=range(1, 201), paid=order * 13).to_csv("t.csv", index=False)
+    people.assign(**ids, rank=range(1, 201), paid=order + 10**5 * (order % 9 + 1)).to_csv(
+        "t.csv", index=False
+    )
     report = jaxlr_("train t.csv --target sick --drop town --test-size 0 --json").json
     assert (report["left_out"], report["features"]) == (list(ids), ["age", "rank", "paid"])
     assert all(f"left out {name!r}" in str(report["notes"]) for name in [*ids, "town"])

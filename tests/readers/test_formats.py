@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 from functools import partial
 
 import numpy as np
@@ -158,3 +159,28 @@ def test_a_failed_formula_is_named_in_any_column(tmp_path, others):
     with pytest.raises(DataError, match=r"'x' holds a spreadsheet's error, '#REF!' in row"):
         read_table(path)
     assert read_table(path, missing_values="#REF!")["x"].isna().iloc[1]
+
+
+SMALL = pd.DataFrame({"real": [0.5, 1.5], "whole": [1, 2], "word": ["a", "b"]})
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.dta", "t.sav"])
+def test_a_binary_format_is_known_without_its_extension(tmp_path, name):
+    WRITERS[name](SMALL, path := tmp_path / name)
+    for file in (io.BytesIO(path.read_bytes()), path.rename(tmp_path / "misnamed.csv")):
+        assert read_table(file).to_dict("list") == SMALL.to_dict("list")
+
+
+def test_an_old_workbook_is_named_whatever_it_is_called():
+    with pytest.raises(DataError, match=r"\.xls files cannot be read"):
+        read_table(io.BytesIO(bytes.fromhex("d0cf11e0a1b11ae1") + bytes(500)))
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "value"),
+    [("t.xlsx", "separator", ";"), ("t.parquet", "encoding", "cp1252"), ("t.sav", "decimal", ",")],
+)
+def test_an_option_that_a_format_cannot_use_is_named(tmp_path, name, option, value):
+    WRITERS[name](SMALL, path := tmp_path / name)
+    with pytest.warns(UserWarning, match=f"no use for the {option} option"):
+        read_table(path, **{option: value})

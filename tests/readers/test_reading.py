@@ -58,6 +58,7 @@ SAVED = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": LINES[0] + "\n" + ",\n".join(LINES[1:]),
     "title": "Survey, 2024\n\n" + CLEAN,
+    "comments": "# made by, a logger\n# in, 2024, at, noon\n" + CLEAN,
     "padded title": "Survey,,,\n,,,\n" + CLEAN,
     "indented": "".join(f",{line}\n" for line in LINES),
     "group names": ",body,body,\n" + CLEAN,
