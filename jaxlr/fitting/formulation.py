@@ -32,6 +32,15 @@ class Formulation(NamedTuple):
         """The solver's summed objective over this is the user's."""
         return self.dataset.class_totals.sum() if self.options.reduction == "mean" else 1.0
 
+    def deviations(self) -> np.ndarray:
+        """The numeric columns' standard deviations, good enough to rank terms by. A few rows give
+        them without a pass, unless a column is constant in those."""
+        if self.moments is not None:
+            return self.moments.deviations
+        dataset, scaling = self.dataset, self.units.scaling
+        rough = measure(dataset._replace(table=dataset.table.glimpse()), scaling).deviations
+        return measure(dataset, scaling).deviations if (rough == 1).any() else rough
+
     def in_units(self, scaling: Scaling) -> "Formulation":
         """The same objective in other working units."""
         return self._replace(units=self.units._replace(scaling=scaling))

@@ -6,10 +6,12 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from jaxlr.data.factors import items
 from jaxlr.data.labels import given_classes
 from jaxlr.data.schema import Schema
 from jaxlr.data.weights import WeightKind
 from jaxlr.errors import listing, printable
+from jaxlr.fitting.display import Cells, as_html, as_text, tabulate
 from jaxlr.model.namespace import tree_map
 from jaxlr.model.objective import Reduction
 from jaxlr.model.params import Params
@@ -52,6 +54,20 @@ class CrossValidation(NamedTuple):
     path: Params  # Fits on all training rows, stacked along a first axis of length G.
     best: float
 
+    @property
+    def se(self) -> np.ndarray | None:
+        """The standard error of each `loss` over the folds. One validation set gives none."""
+        folds = self.fold_loss.shape[1]
+        return self.fold_loss.std(1, ddof=1) / np.sqrt(folds) if folds > 1 else None
+
+    @property
+    def one_se(self) -> float | None:
+        """The strongest penalty whose loss is within one standard error of the best one's."""
+        if (se := self.se) is None:
+            return None
+        best = self.loss.argmin()
+        return float(self.grid[self.loss <= self.loss[best] + se[best]].max())
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
@@ -69,6 +85,7 @@ class Fit:
     notes: tuple[str, ...] = ()  # The text of each warning that training gave.
     cv: CrossValidation | None = None
     gap: float | None = None  # A proved bound on (loss − optimum) ÷ loss, where there is one.
+    deviations: np.ndarray | None = None  # Of the numeric columns, roughly, to rank terms by.
 
     def __post_init__(self) -> None:
         tree_map(_make_read_only, (self.params, self.classes, self.history, self.cv))
@@ -140,7 +157,24 @@ class Fit:
             return names, coef[order]
         return ("intercept", *names), np.concatenate([intercept[None], coef[order]])
 
+    def comparison(self) -> str:
+        """What the values of `contrasts` are compared with, in a sentence."""
+        if self.params.coef.ndim == 1:
+            return "log-odds of {1!r} against {0!r}".format(*items(self.classes))
+        values = self.contrasts()[1]
+        centred = (abs(values.sum(1)) <= 1e-6 * abs(values).sum(1)).all()
+        base = "the mean of all classes" if centred else "a base that the classes share"
+        return f"each class against {base}; one column minus another is their log-odds"
+
     def __repr__(self) -> str:
+        cells, notes = self._table(most_rows=12, most_columns=6)
+        return "\n".join(map(printable, [*self._heading(), *as_text(cells), *notes]))
+
+    def _repr_html_(self) -> str:
+        cells, notes = self._table(most_rows=60, most_columns=12)
+        return as_html(self._heading(), cells, notes=notes)
+
+    def _heading(self) -> list[str]:
         settings, counts = self.settings, self.counts
         model = "sigmoid" if self.params.coef.ndim == 1 else "softmax"
         penalties = [f"{k} = {v:g}" for k, v in (("l2", settings.l2), ("l1", settings.l1)) if v]
@@ -155,25 +189,20 @@ class Fit:
             f"loss: {self.loss:.8g} ({', '.join([settings.reduction, *terms])}){proof}",
             f"rows: {'; '.join(rows)}",
         ]
-        lines = [
+        return [
             *([f"Fit: {model} regression, as given"] if self.status == "given" else training),
             f"classes: {listing(self.classes)}",
-            *self._table(),
-            *(f"note: {note}" for note in self.notes),
+            f"coefficients: {self.comparison()}",
         ]
-        return "\n".join(map(printable, lines))
 
-    def _table(self, most_rows: int = 12, most_columns: int = 6) -> list[str]:
+    def _table(self, most_rows: int, most_columns: int) -> tuple[Cells, list[str]]:
+        """The first contrasts, and the lines that go below them."""
         names, values = self.contrasts()
-        heads = self.classes[1:] if values.ndim == 1 else self.classes[:most_columns]
-        width = max(map(len, names[:most_rows]), default=0)
-        lines = [" " * width + "".join(f" {str(head)[:11]:>11}" for head in heads)]
-        for name, row in zip(names[:most_rows], values, strict=False):
-            cells = "".join(f" {value:11.5g}" for value in np.atleast_1d(row)[:most_columns])
-            lines.append(f"{name:{width}}{cells}")
-        if len(names) > most_rows or len(self.classes) > most_columns:
-            lines.append("... (all of them: fit.contrasts())")
-        return lines
+        heads = items(self.classes[1:] if values.ndim == 1 else self.classes[:most_columns])
+        shown = (values[:, None] if values.ndim == 1 else values)[:most_rows, :most_columns]
+        cut = ["... (all of them: fit.contrasts())"] * (shown.size < values.size)
+        table = tabulate(names[:most_rows], heads, shown, ".5g")
+        return table, [*cut, *(f"note: {note}" for note in self.notes)]
 
 
 def _make_read_only(value: Any) -> None:

@@ -1,6 +1,7 @@
 """`train`: the one way to fit a model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -123,10 +124,11 @@ def train(
         with progress_bar(progress, epochs, "steps" if optimizer is None else "epochs") as report:
             method = by_solver if optimizer is None else by_optimizer
             outcome, diagnosis = method(formulation, start, held_out, report)
+        deviations = formulation.deviations()
     warnings = [*warnings_for(outcome, diagnosis, dataset.encoder, options), *warnings]
     for warning in warnings:
         warn(warning)
-    return _fit(formulation, outcome, tuple(map(str, warnings)), cv)
+    return replace(_fit(formulation, outcome, tuple(map(str, warnings)), cv), deviations=deviations)
 
 
 def _fit(

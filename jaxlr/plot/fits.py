@@ -10,6 +10,7 @@ from jaxlr.model.params import Params
 from jaxlr.plot import style
 
 _UNITS = "log-odds per unit"
+_STANDARD_UNITS = "log-odds per SD or level"
 
 
 def cost_curve(fit: Fit, *, every: int | None = None, ax: Axes | None = None) -> Axes:
@@ -42,11 +43,42 @@ def _slopes(fit: Fit) -> tuple[tuple[str, ...], np.ndarray]:
     return names[first:], values[first:]
 
 
-def coefficients(fit: Fit, *, most: int = 30, ax: Axes | None = None) -> Axes:
-    """The `most` largest coefficients, in the user's units and with levels against their
-    reference: bars for two classes, and a heat map for more."""
+def _steps(fit: Fit, names: tuple[str, ...]) -> np.ndarray:
+    """A typical change in each term: one standard deviation of a number, and 1 for a level."""
+    known = {} if fit.deviations is None else zip(fit.schema.numeric, fit.deviations, strict=True)
+    deviations = dict(known)
+    return np.array([deviations.get(name, 1.0) for name in names])
+
+
+def coefficients(
+    fit: Fit, *, most: int = 30, standardized: bool = False, ax: Axes | None = None
+) -> Axes:
+    """The coefficients with the largest effects: bars for two classes, and a heat map for more.
+
+    Terms are ranked by the effect of one standard deviation, or of a level against its reference,
+    so a column's units do not decide whether it is shown.
+
+    Args:
+        fit: A trained model.
+        most: How many terms to show.
+        standardized: Draw those effects, and not the coefficients in the user's units. It needs a
+            fit with `standardize=True`.
+        ax: Where to draw. By default, a new figure.
+
+    Returns:
+        The Axes.
+
+    >>> import jaxlr
+    >>> fit = jaxlr.train(*jaxlr.data.iris(), l2=0.01)
+    >>> coefficients(fit, most=2).get_title()
+    'Coefficients, the largest 2 of 4'
+    """
+    if standardized and not (fit.settings.standardize and fit.deviations is not None):
+        raise ValueError("standardized=True needs a fit that was trained with standardize=True")
     names, values = _slopes(fit)
-    shown, cut = _largest(abs(values).reshape(len(names), -1).max(1), most)
+    effects = (values.T * _steps(fit, names)).T
+    shown, cut = _largest(abs(effects).reshape(len(names), -1).max(1), most)
+    values, units = (effects, _STANDARD_UNITS) if standardized else (values, _UNITS)
     labels = [style.short(names[j]) for j in shown]
     width, height = 0.07 * max(map(len, labels)), 2.2 + 0.24 * len(shown)
     if values.ndim == 1:
@@ -59,13 +91,13 @@ def coefficients(fit: Fit, *, most: int = 30, ax: Axes | None = None) -> Axes:
         ax.use_sticky_edges = False
         ax.margins(x=0.15)
         ax.set_ylim(len(shown) - 0.4, -0.6)
-        across = f"{_UNITS}, for {style.short(fit.classes[1])}"
+        across = f"{units}, {style.short(fit.classes[1])} against {style.short(fit.classes[0])}"
     else:
         tall = 0.05 * max(len(style.short(name)) for name in fit.classes)
         ax = style.canvas(ax, min(4.5 + 0.24 * len(fit.classes), 16) + width, height + tall)
-        limit, across = abs(values).max() or 1, "class"
+        limit, across = abs(values[shown]).max() or 1, "class, against any other: the difference"
         image = ax.imshow(values[shown], cmap="PuOr_r", vmin=-limit, vmax=limit, aspect="auto")
-        ax.figure.colorbar(image, ax=ax, label=_UNITS)
+        ax.figure.colorbar(image, ax=ax, label=units)
         style.name_ticks(ax.xaxis, fit.classes)
     style.name_ticks(ax.yaxis, labels)
     return style.describe(ax, f"Coefficients{cut}", across, "term")
@@ -91,11 +123,11 @@ def cv_curve(fit: Fit, *, ax: Axes | None = None) -> Axes:
     cv, ax = _search(fit), style.canvas(ax)
     handles: list[object] = [*ax.plot(cv.grid, cv.loss, "o-", color=style.colour(0), markersize=4)]
     labels = ["held-out log-loss"]
-    if (folds := cv.fold_loss.shape[1]) > 1:
-        error = np.nanstd(cv.fold_loss, axis=1, ddof=1) / np.sqrt(folds)
-        band = (cv.loss - error, cv.loss + error)
+    if cv.se is not None and cv.one_se is not None:
+        band = (cv.loss - cv.se, cv.loss + cv.se)
         handles.append(ax.fill_between(cv.grid, *band, color=style.colour(0), alpha=0.2))
-        labels.append("± 1 standard error")
+        handles.append(ax.axvline(cv.one_se, **{**style.GUIDE, "linestyle": ":"}))
+        labels += ["± 1 standard error", f"strongest within that: {cv.one_se:.3g}"]
     line, chosen = _penalty_axis(ax, cv)
     style.legend(ax, [*handles, line], [*labels, chosen])
     return style.describe(ax, "Cross-validation", f"{cv.penalty} penalty", "log-loss")
@@ -109,7 +141,7 @@ def penalty_path(fit: Fit, *, most: int = 12, ax: Axes | None = None) -> Axes:
     fits = (replace(fit, params=Params(*point)) for point in zip(*cv.path, strict=True))
     path = np.stack([_slopes(each)[1] for each in fits])
     path = path if binary else np.linalg.norm(path, axis=2)
-    shown, cut = _largest(abs(path).max(0), most)
+    shown, cut = _largest(abs(path).max(0) * _steps(fit, names), most)
     labels = [style.short(names[j]) for j in shown]
     ax = style.canvas(ax, 6 + style.legend_width([*labels, "chosen: 0.000123"]))
     lines = [

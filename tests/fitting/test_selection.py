@@ -156,3 +156,23 @@ def test_the_grid_goes_on_where_the_best_is_at_an_edge():
     rng = np.random.default_rng(0)
     cv = jaxlr.train(rng.normal(size=(200, 30)), np.arange(200) % 2, l2="cv").cv
     assert cv.grid[0] > 1e3 and cv.loss.min() == pytest.approx(np.log(2), rel=1e-5)
+
+
+def test_the_one_standard_error_choice_is_that_of_scikit_learns_fold_scores():
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import PredefinedSplit, cross_val_score
+
+    random, grid, folds = np.random.default_rng(0), [300, 30, 10, 1, 0.1], np.arange(200) % 5
+    X = random.normal(size=(200, 4))
+    y = X[:, 0] + random.logistic(size=200) > 0
+    cv = jaxlr.train(X, y, l2=np.divide(grid, 160), folds=folds).cv
+    losses = np.array(
+        [
+            -cross_val_score(peer, X, y, cv=PredefinedSplit(folds), scoring="neg_log_loss")
+            for peer in (LogisticRegression(C=1 / l2, tol=1e-10) for l2 in grid)
+        ]
+    )
+    mean, se = losses.mean(1), losses.std(1, ddof=1) / 5**0.5
+    np.testing.assert_allclose(cv.se, se, rtol=1e-4)
+    assert cv.one_se == grid[np.argmax(mean <= (mean + se)[mean.argmin()])] / 160 > cv.best
+    assert jaxlr.train(X, y, l2=grid, validation=0.3).cv.one_se is None

@@ -88,3 +88,28 @@ def test_a_plot_says_what_it_needs():
         plot.roc(fit)
     with pytest.raises(ValueError, match="two features"):
         plot.decision_regions(fit, *iris())
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_column_in_cents_is_ranked_by_its_effect(n_classes, standardize):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(600, 3)), columns=["noise", "cents", "weak"])
+    y = np.digitize(3 * X["cents"] + X["weak"] + random.logistic(size=600), [0, 2][: n_classes - 1])
+    fit = jaxlr.train(X * [1e-3, 1e6, 1], y, l2=[1e-9, 1e-10], folds=2, standardize=standardize)
+    ticks = plot.coefficients(fit, most=2).get_yticklabels()
+    assert [tick.get_text() for tick in ticks] == ["cents", "weak"]
+    assert plot.penalty_path(fit, most=1).get_legend().get_texts()[0].get_text() == "cents"
+
+
+def test_standardized_bars_are_the_coefficients_of_standardized_columns():
+    X, y = (part[50:] for part in iris())
+    bars = plot.coefficients(jaxlr.train(X, y, l2=0.1, standardize=True), standardized=True).patches
+    expected = jaxlr.train((X - X.mean()) / X.std(ddof=0), y, l2=0.1).params.coef
+    np.testing.assert_allclose(sorted(bar.get_width() for bar in bars), sorted(expected), rtol=1e-5)
+
+
+def test_a_rare_column_is_measured_on_all_rows():
+    X = np.zeros((2000, 1))
+    X[1:3] = 1e6
+    assert jaxlr.train(X, np.arange(2000) % 2).deviations == pytest.approx([X.std()])
