@@ -114,7 +114,7 @@ def _call(function: Any, parts: Parts, stream: bool, *first: Any, **options: Any
     """Calls `train` or `summary` on rows in memory or on a stream."""
     if stream:
         return function(*first, lambda: (tuple(part) for part in parts()), **options)
-    ((X, y, weight, _),) = parts()
+    ((X, y, weight, *_),) = parts()
     return function(*first, X, y, sample_weight=weight, **options)
 
 

@@ -45,6 +45,7 @@ class Census(NamedTuple):
     whole_weights: bool
     weighted: bool
     has_offset: bool
+    has_trials: bool
     single_precision: bool
     problems: tuple[Fault, ...]
 
@@ -66,6 +67,8 @@ class Census(NamedTuple):
             )
         if self.has_offset != other.has_offset:
             raise ValueError("some parts of the table have an offset and some have none")
+        if self.has_trials != other.has_trials:
+            raise ValueError("some parts of the table have trials and some have none")
         return self._replace(
             levels={name: tally.merged(other.levels[name]) for name, tally in self.levels.items()},
             labels=self.labels.merged(other.labels),
@@ -94,6 +97,7 @@ def take_census(chunk: Chunk) -> Census:
     else:
         sums = chunk.labels.sum(0) if weight is None else weight @ chunk.labels
         labels = Tally({}, dict(enumerate(sums.tolist())), True)
+    own = chunk.sample_weight
     return Census(
         layout=Layout(features.names, features.named, tuple(features.factors)),
         levels={name: _tally(factor, weight) for name, factor in features.factors.items()},
@@ -104,8 +108,11 @@ def take_census(chunk: Chunk) -> Census:
         n_imputed=chunk.n_imputed,
         lightest=1.0 if weight is None else float(weight.min(initial=np.inf, where=weight > 0)),
         n_weightless=0 if weight is None else int((weight == 0).sum()),
-        whole_weights=weight is None or bool((weight == np.rint(weight)).all()),
-        weighted=weight is not None,
+        whole_weights=own is None or bool((own == np.rint(own)).all()),
+        weighted=bool(
+            weight is not None and (chunk.trials is None or (weight != chunk.trials).any())
+        ),
+        has_trials=chunk.trials is not None,
         has_offset=chunk.offset is not None,
         single_precision=not features.named and dtype.kind in "fV" and dtype.itemsize < 8,
         problems=features.problems,

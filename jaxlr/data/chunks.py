@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlr import limits
 from jaxlr.data.arrays import as_numbers, is_sparse, per_row
-from jaxlr.data.factors import MISSING, Factor
+from jaxlr.data.factors import Factor
 from jaxlr.data.features import (
     Features,
     Layout,
@@ -16,7 +16,7 @@ from jaxlr.data.features import (
     require_size,
 )
 from jaxlr.data.frames import common_index
-from jaxlr.data.labels import label_name, read_labels, read_soft_labels
+from jaxlr.data.labels import label_name, lacks_label, read_labels, read_soft_labels, read_successes
 from jaxlr.data.schema import Missing
 from jaxlr.errors import Fault, Remedy, place
 from jaxlr.readers.screening import mostly_unique
@@ -29,6 +29,7 @@ class Given(NamedTuple):
     y: Any
     sample_weight: Any = None
     offset: Any = None
+    trials: Any = None
 
 
 class Chunk(NamedTuple):
@@ -42,24 +43,40 @@ class Chunk(NamedTuple):
     kept: np.ndarray | None = None  # Which of the given rows these are, where some were dropped.
     n_imputed: int = 0  # Cells that are still missing.
     index: Any = None  # The pandas index of the given rows, where X or y has one.
+    trials: np.ndarray | None = None  # `weight` includes them.
 
     def rows(self, index: np.ndarray) -> "Chunk":
         """The rows at `index`."""
         labels = self.labels.rows(index) if isinstance(self.labels, Factor) else self.labels[index]
-        weight, offset = (None if v is None else v[index] for v in (self.weight, self.offset))
+        parts = self.weight, self.offset, self.trials
+        weight, offset, trials = (None if part is None else part[index] for part in parts)
+        features = self.features.rows(index)
         return self._replace(
-            features=self.features.rows(index), labels=labels, weight=weight, offset=offset
+            features=features, labels=labels, weight=weight, offset=offset, trials=trials
         )
+
+    @property
+    def sample_weight(self) -> np.ndarray | None:
+        """The weights apart from any trials. A row of no trials has none."""
+        if self.weight is None or self.trials is None:
+            return self.weight
+        return self.weight / np.maximum(self.trials, 1)
 
 
 def read_chunk(given: Given, missing: Missing, soft: bool, layout: Layout | None = None) -> Chunk:
     """Checks the rows, and leaves out those that `missing` says to. No label is ever guessed."""
-    _refuse_oversized(given, soft)
+    if given.trials is None:
+        _refuse_oversized(given, soft)
     features = read_features(given.X, layout)
     n, weight, offset = features.n_rows, given.sample_weight, given.offset
-    labels = read_soft_labels(given.y, n) if soft else read_labels(given.y, n)
+    labels: Factor | np.ndarray
     if weight is not None:
         weight = per_row("sample_weight", weight, (n,), lowest=0)
+    if given.trials is None:
+        labels, trials = read_soft_labels(given.y, n) if soft else read_labels(given.y, n), None
+    else:
+        labels, trials = read_successes(given.y, given.trials, n)
+        weight = trials if weight is None else weight * trials
     if offset is not None:
         offset = as_numbers("offset", offset)
         offset = per_row("offset", offset, (n, *(k for k in offset.shape[1:2] if k > 1)))
@@ -67,8 +84,8 @@ def read_chunk(given: Given, missing: Missing, soft: bool, layout: Layout | None
 
     name, (gaps, problems) = label_name(given.y), find_gaps(features)
     dropped = []
-    if isinstance(labels, Factor) and labels.codes.min(initial=0) == MISSING:
-        dropped.append(unlabelled := np.flatnonzero(labels.codes == MISSING))
+    if len(unlabelled := np.flatnonzero(lacks_label(labels))):
+        dropped.append(unlabelled)
         if missing == "error":
             fault = (
                 f"{name} has {len(unlabelled):,} missing (NaN) label{'s' * (len(unlabelled) > 1)}, "
@@ -85,7 +102,7 @@ def read_chunk(given: Given, missing: Missing, soft: bool, layout: Layout | None
 
     features = features._replace(problems=(*features.problems, *problems))
     chunk, kept = (
-        Chunk(features, labels, weight, offset, name, index=index),
+        Chunk(features, labels, weight, offset, name, index=index, trials=trials),
         np.ones(n if dropped or gaps else 0, bool),
     )
     if dropped and missing != "error":

@@ -21,7 +21,7 @@ Unseen = Literal["error", "average"]
 
 def layout_of(schema: Schema) -> Layout:
     """The columns that a table must have for this schema."""
-    return Layout(schema.names, schema.named, schema.categories)
+    return Layout(schema.inputs.names, schema.named, schema.inputs.categories)
 
 
 def level_codes(features: Features, schema: Schema, unseen: Unseen) -> np.ndarray:
@@ -77,14 +77,29 @@ class Encoder(NamedTuple):
                 f"must have the logits' shape, {(n, *shape)}"
             )
         y, weight = self._labels(chunk)
-        return Batch(self._matrix(chunk.features, averages), y, weight, chunk.offset)
+        X, offset = self.design(chunk.features, chunk.offset, "average", averages)
+        return Batch(X, y, weight, offset)
 
-    def _matrix(self, features: Features, averages: bool) -> Matrix:
+    def design(
+        self, features: Features, offset: np.ndarray | None, unseen: Unseen, averages: bool
+    ) -> tuple[Matrix, np.ndarray | None]:
+        """X and the offset, with what a formula makes of the input columns."""
+        if (formula := self.schema.formula) is not None:
+            if formula.offsets and len(self.classes) > 2:
+                raise ValueError(
+                    "offset(...) in a formula needs two classes; with more, pass offset= with one "
+                    "column a class"
+                )
+            features, own = formula.expand(features, unseen)
+            offset = offset if own is None else own if offset is None else offset + own
+        return self._matrix(features, unseen, averages), offset
+
+    def _matrix(self, features: Features, unseen: Unseen, averages: bool) -> Matrix:
         if is_sparse(features.numeric):
             return HostSparse(features.numeric)
         if not self.schema.categories:
             return Dense(features.numeric)
-        codes = level_codes(features, self.schema, "average")
+        codes = level_codes(features, self.schema, unseen)
         n_levels = self.schema.n_terms - len(self.schema.numeric)
         if averages:
             return Coded(Dense(features.numeric), codes, n_levels + codes.shape[1])

@@ -133,7 +133,7 @@ def _read_frame(frame: Any, layout: Layout | None) -> Features:
     names = tuple(map(str, frame.columns.tolist()))
     if layout and layout.named:
         if names != layout.names:
-            frame, names = frame.iloc[:, _find_columns(layout.names, names)], layout.names
+            frame, names = frame.iloc[:, find_columns(layout.names, names)], layout.names
             dtypes = frame.dtypes.tolist()
     else:
         _refuse_repeats(names, names)
@@ -179,7 +179,8 @@ def _refuse_repeats(wanted: Collection[str], names: Sequence[str]) -> None:
             )
 
 
-def _find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
+def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
+    """Where each wanted column is among a table's."""
     _refuse_repeats(wanted, names)
     positions = match(wanted, names)
     uses = Counter(positions)

@@ -8,8 +8,8 @@ import numpy as np
 from jaxlr import limits
 from jaxlr.data.arrays import as_numbers, is_pandas, per_row, refuse_tracer
 from jaxlr.data.factors import MISSING, UNKNOWN, Factor, factorize, in_order, items, match
-from jaxlr.data.frames import as_pandas, foreign, require_same_order
-from jaxlr.errors import DataError, Fault, Remedy, listing, place
+from jaxlr.data.frames import as_pandas, common_index, foreign, require_same_order
+from jaxlr.errors import DataError, Fault, Remedy, listing, place, refusal
 from jaxlr.readers.matching import respellings
 from jaxlr.readers.screening import mostly_unique
 
@@ -77,6 +77,34 @@ def read_soft_labels(y: Any, n_rows: int) -> np.ndarray:
         rule = "each row must sum to 1" if columns else "they must lie in [0, 1]"
         raise ValueError(f"y is {Y[row]} in row {row}, but these are soft labels, so {rule}")
     return Y / sums[:, None] if columns else np.stack([1 - Y, Y], axis=1)
+
+
+def read_successes(y: Any, trials: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Soft labels (n, 2) and trials. Where either count is missing, the labels are NaN."""
+    counts = {}
+    for name, values in (("y", y), ("trials", trials)):
+        given = as_numbers(name, as_pandas(values))
+        given = np.full(n_rows, given) if name == "trials" and given.ndim == 0 else given
+        per_row(name, np.where(np.isnan(given), 0, given), (n_rows,), lowest=0)
+        counts[name] = given.astype(np.float64).reshape(n_rows)
+    index, (successes, totals) = common_index(y=y, trials=trials), counts.values()
+    for name, values in counts.items():
+        if (bad := abs(values - np.rint(values)) > 1e-9 * np.maximum(values, 1)).any():
+            text = f"{name} is {values[bad][0]:g} in {place(int(bad.argmax()), index)}"
+            advice = "for shares, leave trials out and use soft labels with weights"
+            raise refusal("trials", f"{text}, but successes and trials are whole numbers", advice)
+    successes, totals = np.rint(successes), np.rint(totals)
+    if (bad := successes > totals).any():
+        text = f"{successes[bad][0]:g} successes in {totals[bad][0]:g} trials"
+        advice = "trials are the successes and the failures together"
+        raise refusal("trials", f"y has {text} in {place(int(bad.argmax()), index)}", advice)
+    share = successes / np.maximum(totals, 1)
+    return np.stack([1 - share, share], axis=1), np.nan_to_num(totals)
+
+
+def lacks_label(labels: Factor | np.ndarray) -> np.ndarray:
+    """Which rows have no label, of hard or soft ones."""
+    return labels.codes == MISSING if isinstance(labels, Factor) else np.isnan(labels[:, 0])
 
 
 def as_classes(values: list[Any]) -> np.ndarray:

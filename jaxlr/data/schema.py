@@ -3,11 +3,14 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from jaxlr.model.params import Array
+
+if TYPE_CHECKING:
+    from jaxlr.data.formula import Formula
 
 Missing = Literal["error", "drop", "impute"]
 
@@ -34,6 +37,12 @@ class Schema:
     categories: Mapping[str, Levels]
     missing: Missing = "error"
     medians: np.ndarray | None = None  # Of the numeric columns, where `missing` is "impute".
+    formula: "Formula | None" = None  # With one, `names` are the columns that it makes.
+
+    @property
+    def inputs(self) -> "Schema":
+        """The columns that a table must have: these, or those that the formula reads."""
+        return self if self.formula is None else self.formula.inputs
 
     @cached_property
     def numeric(self) -> tuple[str, ...]:
@@ -65,17 +74,17 @@ class Schema:
         )
 
     @cached_property
+    def positions(self) -> dict[str, list[int]]:
+        """Where each column's coefficients are stored."""
+        levels = {name: list(range(span.start, span.stop)) for name, span in self.spans.items()}
+        return {name: [j] for j, name in enumerate(self.numeric)} | levels
+
+    @cached_property
     def order(self) -> np.ndarray:
         """Where each of the user's terms is stored."""
         if not self.categories:
             return np.arange(self.n_terms)
-        stored, numeric = np.arange(self.n_terms), iter(range(len(self.numeric)))
-        return np.hstack(
-            [
-                stored[self.spans[name]] if name in self.spans else next(numeric)
-                for name in self.names
-            ]
-        )
+        return np.array([position for name in self.names for position in self.positions[name]])
 
     @cached_property
     def terms(self) -> tuple[str, ...]:

@@ -13,14 +13,20 @@ from jaxlr.data.census import Census, require_usable, settle_schema, take_census
 from jaxlr.data.chunks import Chunk, Given, read_chunk
 from jaxlr.data.encoding import Encoder, layout_of
 from jaxlr.data.factors import items, match
+from jaxlr.data.formula import Formula
+from jaxlr.data.formula_syntax import read_formula
 from jaxlr.data.frames import as_pandas
 from jaxlr.data.labels import class_factors, given_classes, infer_classes
-from jaxlr.errors import DataError, Fault
+from jaxlr.data.schema import Schema
+from jaxlr.data.weights import WeightKind
+from jaxlr.errors import DataError, Fault, listing
 from jaxlr.fitting import sources
 from jaxlr.fitting.options import Options
 from jaxlr.model.objective import Batch
 from jaxlr.storage.memory import HostTable
 from jaxlr.storage.table import Table, glimpse_rows, process_count
+
+_NO_CHUNKS = "the source gave no chunks, so there are no rows to train on"
 
 
 class Dataset(NamedTuple):
@@ -47,6 +53,22 @@ class Dataset(NamedTuple):
         return self.census.lightest * (1 if factors is None else factors[factors > 0].min())
 
 
+def with_formula(given: Given, options: Options) -> Options:
+    """The options with their formula read, for the table or for the first chunk of it."""
+    if options.formula is None or isinstance(given.X, Iterator):
+        return options
+    if callable(given.X):
+        if (first := next(iter(given.X()), None)) is None:
+            raise ValueError(_NO_CHUNKS)
+        given = sources.as_given(first, "chunk 0", True)
+    formula = read_formula(options.formula, given.X, given.y is not None, options.intercept)
+    return options._replace(formula=formula, intercept=formula.intercept)
+
+
+def _formula(options: Options, encoder: Encoder | None) -> Formula | None:
+    return options.formula if encoder is None else encoder.schema.formula
+
+
 def load(given: Given, options: Options, encoder: Encoder | None = None) -> Dataset:
     """Reads the rows, learning the schema and the classes unless an `encoder` has them."""
     X = given.X
@@ -62,10 +84,7 @@ def load(given: Given, options: Options, encoder: Encoder | None = None) -> Data
                 "with a function for X, each chunk brings its own y, weights and offset"
             )
         return _from_stream(X, options, encoder)
-    if given.y is None:
-        raise TypeError(
-            "y is missing; it can be left out only if X is a function that gives chunks"
-        )
+    given = sources.labelled(given, _formula(options, encoder))
     if "jax" in sys.modules and isinstance(X, sys.modules["jax"].Array) and X.ndim == 2:
         on_host = all(device.platform == "cpu" for device in X.devices()) and len(X.devices()) == 1
         if not on_host and (options.missing == "error" or not X.is_fully_addressable):
@@ -99,7 +118,8 @@ def from_chunk(
 def _from_stream(source: Callable[[], Any], options: Options, encoder: Encoder | None) -> Dataset:
     from jaxlr.storage.stream import StreamTable
 
-    chunks = sources.rereadable(source, options.missing, options.soft_labels)
+    formula = _formula(options, encoder)
+    chunks = sources.rereadable(source, options.missing, options.soft_labels, formula)
     firsts: list[Chunk] = []
     sizes: list[int] = []
 
@@ -113,7 +133,7 @@ def _from_stream(source: Callable[[], Any], options: Options, encoder: Encoder |
             if census.problems:
                 break
         if census is None:
-            raise ValueError("the source gave no chunks, so there are no rows to train on")
+            raise ValueError(_NO_CHUNKS)
         return census
 
     census = _everywhere(count)
@@ -163,20 +183,35 @@ def _everywhere(count: Callable[[], Census]) -> Census:
 
 def _settle(census: Census, options: Options, chunk: Chunk | None = None) -> Encoder:
     """The classes and the schema. `chunk` is all the rows, where they are at hand."""
-    labels = census.labels
+    labels, soft = census.labels, options.soft_labels or census.has_trials
     if options.classes is not None:
         classes = given_classes(options.classes)
-    elif options.soft_labels:
+    elif soft:
         classes = given_classes(labels.weights)
     else:
         classes = infer_classes(labels.weights, census.n_rows, labels.declared, census.label_name)
     schema = settle_schema(census, options.missing, _medians(options, chunk))
+    if options.formula is not None:
+        schema = _learned(options.formula, schema, census.weight_kind(options.weight_kind), chunk)
     size = (schema.n_terms + 1) * (1 if len(classes) == 2 else len(classes))
     if size > limits.MOST_COEFFICIENTS:
         fault = f"{schema.n_terms:,} terms and {len(classes):,} classes make {size:,} coefficients"
         raise DataError([Fault("size", None, fault, f"the limit is {limits.MOST_COEFFICIENTS:,}")])
-    totals = _class_totals(census, classes, options.soft_labels)
+    totals = _class_totals(census, classes, soft)
     return Encoder(schema, classes, class_factors(options.class_weight, classes, totals))
+
+
+def _learned(formula: Formula, inputs: Schema, kind: WeightKind, chunk: Chunk | None) -> Schema:
+    """The columns that a formula makes. A count is so many copies, and any other row is one."""
+    if formula.learners and (chunk is None or process_count() > 1):
+        raise ValueError(
+            f"{listing(formula.learners)} must see all rows in one process's memory, to learn "
+            "means or knots; with chunks, write the numbers out, as in I(age - 40) + I(age^2)"
+        )
+    weight = None if chunk is None else chunk.sample_weight
+    if weight is not None:
+        weight = np.ceil(weight) if kind == "counts" else 1.0 * (weight > 0)
+    return formula.learned_from(inputs, chunk and chunk.features, weight).schema()
 
 
 def _medians(options: Options, chunk: Chunk | None) -> np.ndarray | None:

@@ -9,12 +9,20 @@ import numpy as np
 from jaxlr.data.arrays import per_row
 from jaxlr.data.chunks import Given
 from jaxlr.data.encoding import Unseen
-from jaxlr.data.factors import MISSING
+from jaxlr.data.factors import Factor
 from jaxlr.data.frames import common_index
-from jaxlr.data.labels import class_indices, label_name, read_labels, read_soft_labels
+from jaxlr.data.labels import (
+    class_indices,
+    label_name,
+    lacks_label,
+    read_labels,
+    read_soft_labels,
+    read_successes,
+)
 from jaxlr.errors import DataError, Fault, Remedy, place
 from jaxlr.fitting.prediction import choose_classes, predict_logits
 from jaxlr.fitting.result import Fit
+from jaxlr.fitting.sources import labelled
 
 
 class Outcomes(NamedTuple):
@@ -76,8 +84,9 @@ class Scores:
 def evaluate(
     fit: Fit,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
+    trials: Any = None,
     sample_weight: Any = None,
     threshold: float = 0.5,
     offset: Any = None,
@@ -87,33 +96,36 @@ def evaluate(
 
     Rows that the fit's `missing` setting leaves out, or that have no label, are skipped and
     counted. A fit to soft labels takes those here too: a row then counts partly in each class.
+    So does a row of `trials`, of which y counts the successes. A formula finds y in X.
     """
-    outcomes = find_outcomes(fit, Given(X, y, sample_weight, offset), unseen)
+    outcomes = find_outcomes(fit, Given(X, y, sample_weight, offset, trials), unseen)
     return score([outcomes], fit.classes, threshold)
 
 
 def find_outcomes(fit: Fit, given: Given, unseen: Unseen) -> Outcomes:
     """Pairs each row's logits with its label."""
     z = predict_logits(fit, given.X, offset=given.offset, unseen=unseen)
+    if given.y is None and given.trials is None and fit.settings.has_trials:
+        raise ValueError("this model was trained with trials, so pass trials= for these rows too")
+    if given.y is None:
+        given = labelled(given, fit.schema.formula)
     n, index = len(z), common_index(**given._asdict())
     index = index if index is not None and len(index) == n else None  # X may be one row's Series.
     weight = np.ones(n, int)
     if given.sample_weight is not None:
         weight = per_row("sample_weight", given.sample_weight, (n,), lowest=0)
     usable = ~np.isnan(z if z.ndim == 1 else z[:, 0])
-    if fit.settings.soft_labels and np.asarray(given.y).dtype.kind == "f":
-        shares = _shares(given.y, n, len(fit.classes)) * (weight * usable)[:, None]
+    labels = _labels(fit, given, n)
+    if (unlabelled := lacks_label(labels)).any() and fit.schema.missing == "error":
+        fault = f"{label_name(given.y)} has no label in {place(int(unlabelled.argmax()), index)}"
+        remedy = Remedy("missing", "drop", by_hand="leave such rows out")
+        raise DataError([Fault("no label", None, fault, "", (remedy,))])
+    usable &= ~unlabelled
+    if not isinstance(labels, Factor):
+        shares = np.where(usable[:, None], labels * weight[:, None], 0)
         rows, truth = np.nonzero(shares)
         weight = shares[rows, truth]
     else:
-        labels = read_labels(given.y, n)
-        if (unlabelled := labels.codes == MISSING).any() and fit.schema.missing == "error":
-            fault = (
-                f"{label_name(given.y)} has no label in {place(int(unlabelled.argmax()), index)}"
-            )
-            remedy = Remedy("missing", "drop", by_hand="leave such rows out")
-            raise DataError([Fault("no label", None, fault, "", (remedy,))])
-        usable &= ~unlabelled
         rows = np.flatnonzero(weight * usable)
         truth, weight = (
             class_indices(labels, fit.classes, weight * usable, index)[rows],
@@ -122,10 +134,17 @@ def find_outcomes(fit: Fit, given: Given, unseen: Unseen) -> Outcomes:
     return Outcomes(z[rows], truth, weight, int(usable.sum()), int((~usable).sum()))
 
 
-def _shares(y: Any, n_rows: int, n_classes: int) -> np.ndarray:
-    shares = read_soft_labels(y, n_rows)
-    if shares.shape[1] != n_classes:
-        raise ValueError(f"y gives {shares.shape[1]} probabilities for {n_classes} classes")
+def _labels(fit: Fit, given: Given, n_rows: int) -> Factor | np.ndarray:
+    """Hard labels, or how much each row counts in each class."""
+    if given.trials is not None:
+        shares, trials = read_successes(given.y, given.trials, n_rows)
+        shares = np.rint(shares * trials[:, None])
+    elif fit.settings.soft_labels and np.asarray(given.y).dtype.kind == "f":
+        shares = read_soft_labels(given.y, n_rows)
+    else:
+        return read_labels(given.y, n_rows)
+    if shares.shape[1] != len(fit.classes):
+        raise ValueError(f"y gives {shares.shape[1]} probabilities for {len(fit.classes)} classes")
     return shares
 
 

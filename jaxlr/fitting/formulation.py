@@ -101,6 +101,9 @@ def _factors(given: Any, schema: Schema) -> np.ndarray:
     if given is None:
         return np.ones(schema.n_terms)
     if isinstance(given, Mapping):
+        if schema.formula is not None:  # A term's name stands for all its columns.
+            terms = {":".join(term): names for term, names in schema.formula.names.items()}
+            given = {name: v for key, v in given.items() for name in terms.get(key, [key])}
         positions, by_column = match(list(given), schema.names), np.ones(len(schema.names))
         if UNKNOWN in positions:
             name = list(given)[positions.index(UNKNOWN)]
@@ -116,9 +119,7 @@ def _factors(given: Any, schema: Schema) -> np.ndarray:
         raise ValueError(
             f"penalty_factor is {value} for {name!r}, but must be finite and at least 0"
         )
-    widths = [
-        len(schema.categories[n].values) if n in schema.categories else 1 for n in schema.names
-    ]
+    widths = [len(schema.positions[name]) for name in schema.names] if schema.categories else 1
     return schema.stored(np.repeat(by_column, widths))
 
 

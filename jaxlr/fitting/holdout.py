@@ -6,13 +6,13 @@ from numbers import Integral, Real
 import numpy as np
 
 from jaxlr.data.census import take_census
-from jaxlr.data.chunks import Chunk, Given, read_chunk
+from jaxlr.data.chunks import Chunk, read_chunk
 from jaxlr.data.encoding import layout_of
 from jaxlr.data.labels import read_groups
-from jaxlr.data.weights import deal
+from jaxlr.data.weights import WeightKind, deal
 from jaxlr.fitting.dataset import Dataset, from_chunk
 from jaxlr.fitting.options import Options
-from jaxlr.fitting.sources import located
+from jaxlr.fitting.sources import as_given, labelled, located
 from jaxlr.model.objective import Batch
 from jaxlr.model.products import Scaling
 from jaxlr.storage.table import process_count, times_weight
@@ -22,6 +22,11 @@ def _classes(dataset: Dataset) -> np.ndarray:
     """Each row's class, or its likeliest one."""
     y = dataset.table.labels()
     return y.argmax(1) if y.ndim == 2 else np.rint(y).astype(np.int16)
+
+
+def _dealt_as(dataset: Dataset, options: Options) -> WeightKind | None:
+    """A row of trials stays whole: each part of it would carry the row's share of successes."""
+    return "sampling" if dataset.census.has_trials else options.weight_kind
 
 
 def _stratified_ranks(classes: np.ndarray, seed: int) -> np.ndarray:
@@ -34,7 +39,7 @@ def _stratified_ranks(classes: np.ndarray, seed: int) -> np.ndarray:
 
 def fold_weights(dataset: Dataset, weight: np.ndarray, options: Options) -> Iterator[np.ndarray]:
     """For each fold, the part of each row's `weight` that it holds out."""
-    folds, kind, seed = options.folds, options.weight_kind, options.seed
+    folds, kind, seed = options.folds, _dealt_as(dataset, options), options.seed
     if isinstance(folds, Integral):
         count = int(folds)
         if not 2 <= count <= max(dataset.table.n_rows, dataset.census.sample_size(kind)):
@@ -58,12 +63,12 @@ def split_off(dataset: Dataset, options: Options) -> tuple[Dataset, Batch | None
         return dataset, None
     if isinstance(validation, Real):
         dataset, chunk = _fraction(dataset, options, float(validation))
-    elif isinstance(validation, tuple | list) and 2 <= len(validation) <= 4:
-        with located("in validation"):
-            layout = layout_of(dataset.encoder.schema)
-            chunk = read_chunk(Given(*validation), options.missing, options.soft_labels, layout)
     else:
-        raise TypeError("validation must be a fraction, (X, y), or (X, y, sample_weight, offset)")
+        schema = dataset.encoder.schema
+        given = as_given(validation, "validation, unless a fraction,", schema.formula is not None)
+        with located("in validation"):
+            given, layout = labelled(given, schema.formula), layout_of(schema)
+            chunk = read_chunk(given, options.missing, options.soft_labels, layout)
     if dataset.census.has_offset and chunk.offset is None:
         raise ValueError(
             "training has an offset, so validation must be (X, y, sample_weight, offset)"
@@ -94,7 +99,7 @@ def _fraction(dataset: Dataset, options: Options, fraction: float) -> tuple[Data
         return _stratified_ranks(classes, seed) < (counts.cumsum() - counts + quotas)[classes]
 
     weight, seed, shares = dataset.sample_weights(), options.seed, [1 - fraction, fraction]
-    kept, held = deal(weight, options.weight_kind, _classes(dataset), assign, shares, seed)
+    kept, held = deal(weight, _dealt_as(dataset, options), _classes(dataset), assign, shares, seed)
     if not held.any():
         raise ValueError(f"validation is {fraction}, which rounds to no rows of any class")
     training, validation = _part(dataset.chunk, kept), _part(dataset.chunk, held)

@@ -12,7 +12,7 @@ from jaxlr.fitting.result import Fit
 from jaxlr.fitting.tagged import decode, encode
 from jaxlr.model.params import class_shape
 
-FORMAT, VERSION = "jaxlr model", 1
+FORMAT, VERSION = "jaxlr model", 2
 
 
 def save(
@@ -68,7 +68,7 @@ def _read_document(path: str | os.PathLike[str]) -> dict[str, Any]:
             f"{path} is a version {version} model file, which is newer than this jaxlr can read "
             f"(version {VERSION}); upgrade jaxlr"
         )
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):  # Later versions only add fields that have defaults.
         raise _damaged(path, f"its version is {version!r}")
     return document
 
@@ -83,6 +83,8 @@ def _consistent(fit: Fit) -> Fit:
     shapes = (fit.params.coef.shape, fit.params.intercept.shape)
     if shapes != ((len(fit.features), *shape), shape):
         raise ValueError("its coefficients do not fit its columns and classes")
+    if fit.schema.formula is not None and fit.schema.formula.schema().terms != fit.features:
+        raise ValueError("its formula does not make its terms")
     return fit
 
 

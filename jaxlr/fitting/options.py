@@ -15,6 +15,7 @@ from jaxlr.solver.outcome import Stopping
 class Options(NamedTuple):
     """See `train` for what each means."""
 
+    formula: Any = None  # Its text, until `with_formula` has read it.
     l2: Any = 0.0
     l1: Any = 0.0
     firth: bool = False

@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 
 from jaxlr.data.arrays import is_jax, is_sparse, per_row, surely_finite
-from jaxlr.data.encoding import Unseen, layout_of, level_codes
+from jaxlr.data.encoding import Encoder, Unseen, layout_of, level_codes
 from jaxlr.data.features import Features, find_gaps, gap_problems, read_features
+from jaxlr.data.formula import as_table
 from jaxlr.data.frames import common_index
 from jaxlr.errors import DataError, place
 from jaxlr.fitting.result import Fit
+from jaxlr.model.objective import batch_logits
+from jaxlr.model.products import Dense, Matrix
 
 _BLOCK_ROWS = 16_384  # Keeps temporaries in cache, and a float64 copy of narrower input small.
 
@@ -70,21 +73,13 @@ def choose_classes(z: np.ndarray, threshold: float = 0.5) -> np.ndarray:
 
 def predict_logits(fit: Fit, X: Any, *, offset: Any = None, unseen: Unseen = "error") -> np.ndarray:
     """float64 logits: (n,) for two classes and (n, K) for more. A blank row is NaN."""
-    if not isinstance(fit, Fit):
-        raise TypeError(
-            f"fit must be the Fit that train returns, not {type(fit).__name__}; "
-            "for bare Params use jaxlr.probabilities"
-        )
-    if unseen not in ("error", "average"):
-        raise ValueError(f"unseen is {unseen!r}, but must be 'error' or 'average'")
-    if offset is None and fit.settings.has_offset:
-        raise ValueError(
-            "this model was trained with an offset, so pass offset= for these rows too"
-        )
-    common_index(X=X, offset=offset)
-    schema = fit.schema
-    features = read_features(X, layout_of(schema))
+    features, schema = read_rows(fit, X, offset, unseen), fit.schema
     coef = schema.with_averages(schema.stored(fit.params.coef).astype(np.float64, copy=False))
+    if schema.formula is not None:
+        rows, design, offset = encode_rows(fit, features, offset, unseen)
+        z = np.full((features.n_rows, *coef.shape[1:]), np.nan)
+        z[rows] = batch_logits(fit.params._replace(coef=coef), design, offset).T
+        return z
     numeric, effects = coef[: len(schema.numeric)], coef[len(schema.numeric) :]
 
     with np.errstate(all="ignore"):
@@ -101,11 +96,41 @@ def predict_logits(fit: Fit, X: Any, *, offset: Any = None, unseen: Unseen = "er
     return z if offset is None else z + per_row("offset", offset, z.shape)
 
 
+def encode_rows(
+    fit: Fit, features: Features, offset: Any, unseen: Unseen
+) -> tuple[np.ndarray, Matrix, np.ndarray | None]:
+    """The rows that `missing` does not leave out, with their X and their offset. X goes with
+    `Schema.with_averages`, and still has NaN where `schema.medians` is to be imputed."""
+    rows, gaps = np.arange(features.n_rows), _gaps(features, fit)
+    if offset is not None:
+        offset = per_row("offset", offset, (len(rows), *fit.params.intercept.shape))
+    if len(gaps) and fit.schema.missing == "drop":
+        features = features.rows(rows := np.delete(rows, gaps))
+        offset = None if offset is None else offset[rows]
+    return rows, *Encoder(fit.schema, fit.classes).design(features, offset, unseen, True)
+
+
+def read_rows(fit: Fit, X: Any, offset: Any, unseen: Unseen) -> Features:
+    """Checks the arguments of a prediction, and finds the model's input columns in X."""
+    if not isinstance(fit, Fit):
+        raise TypeError(
+            f"fit must be the Fit that train returns, not {type(fit).__name__}; "
+            "for bare Params use jaxlr.probabilities"
+        )
+    if unseen not in ("error", "average"):
+        raise ValueError(f"unseen is {unseen!r}, but must be 'error' or 'average'")
+    if offset is None and fit.settings.has_offset:
+        raise ValueError(
+            "this model was trained with an offset, so pass offset= for these rows too"
+        )
+    common_index(X=X, offset=offset)
+    formula = fit.schema.formula
+    return read_features(X if formula is None else as_table(X), layout_of(fit.schema))
+
+
 def _product(X: Any, coef: np.ndarray) -> np.ndarray:
     if is_jax(X):
         import jax
-
-        from jaxlr.model.products import Dense
 
         with jax.enable_x64(True):
             return np.array(Dense(X).times(coef)).T
@@ -118,14 +143,19 @@ def _product(X: Any, coef: np.ndarray) -> np.ndarray:
     return z
 
 
-def _mend_gaps(z: np.ndarray, features: Features, fit: Fit, coef: np.ndarray) -> np.ndarray:
-    """Treats missing values as training did."""
-    schema, (gaps, problems) = fit.schema, find_gaps(features)
-    if schema.missing == "error":
+def _gaps(features: Features, fit: Fit) -> np.ndarray:
+    """The rows with missing values, if the fit allows any."""
+    gaps, problems = find_gaps(features)
+    if fit.schema.missing == "error":
         problems += gap_problems(gaps, features.index)
     if problems:
         raise DataError(problems)
-    rows = np.unique(np.concatenate([np.empty(0, int), *gaps.values()]))
+    return np.unique(np.concatenate([np.empty(0, int), *gaps.values()]))
+
+
+def _mend_gaps(z: np.ndarray, features: Features, fit: Fit, coef: np.ndarray) -> np.ndarray:
+    """Treats missing values as training did."""
+    schema, rows = fit.schema, _gaps(features, fit)
     if schema.medians is not None:
         values = features.numeric[rows]
         values = values.toarray() if is_sparse(values) else np.asarray(values)

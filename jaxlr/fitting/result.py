@@ -33,6 +33,7 @@ class Settings(NamedTuple):
     weighted: bool
     has_offset: bool
     weight_kind: WeightKind | None = None  # None with no weights, or in a file that does not say.
+    has_trials: bool = False  # Then `soft_labels` is true too.
 
 
 class Counts(NamedTuple):
@@ -137,6 +138,21 @@ class Fit:
         """A name for each row of `coef`: "age" for a number, "race[black]" for a level."""
         return self.schema.terms
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that the model reads from a table."""
+        return self.schema.inputs.names
+
+    @property
+    def formula(self) -> str | None:
+        """The formula as it was written, if there was one."""
+        return None if self.schema.formula is None else self.schema.formula.text
+
+    @property
+    def response(self) -> str | None:
+        """What stands left of the formula's ~: a column's name, or an expression."""
+        return None if self.schema.formula is None else self.schema.formula.response
+
     def contrasts(self) -> tuple[tuple[str, ...], np.ndarray]:
         """Terms and values as reports show them: the intercept first, levels against their
         reference, which is left out. With two classes, exp(value) is an odds ratio."""
@@ -191,6 +207,7 @@ class Fit:
         ]
         return [
             *([f"Fit: {model} regression, as given"] if self.status == "given" else training),
+            *([f"formula: {self.formula}"] if self.formula else []),
             f"classes: {listing(self.classes)}",
             f"coefficients: {self.comparison()}",
         ]

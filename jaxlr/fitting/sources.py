@@ -12,6 +12,7 @@ from jaxlr.data.arrays import is_pandas, is_sparse
 from jaxlr.data.chunks import Chunk, Given, read_chunk
 from jaxlr.data.factors import Factor
 from jaxlr.data.features import Layout
+from jaxlr.data.formula import Formula
 from jaxlr.data.schema import Missing
 from jaxlr.errors import DataError
 
@@ -59,8 +60,28 @@ def shards_of(given: Given) -> Iterator[tuple[str | None, Given]]:
         yield name, Given(shard.data, *(_rows_of(values, shard.index[0]) for values in given[1:]))
 
 
+def as_given(item: Any, name: str, has_formula: bool) -> Given:
+    """A tuple of rows and what goes with them. With a formula, the table alone will do."""
+    if isinstance(item, tuple | list) and 2 <= len(item) <= len(Given._fields):
+        return Given(*item)
+    if has_formula and not isinstance(item, tuple | list):
+        return Given(item, None)
+    raise TypeError(f"{name} must be (X, y) or (X, y, sample_weight, offset), and then any trials")
+
+
+def labelled(given: Given, formula: Formula | None) -> Given:
+    """The rows with their labels, which a formula can take from the table."""
+    given = given if formula is None else formula.split(given)
+    if given.y is None:
+        raise TypeError(
+            "y is missing; it can be left out only with a formula that names the response, or if "
+            "X is a function that gives chunks"
+        )
+    return given
+
+
 def rereadable(
-    source: Callable[[], Any], missing: Missing, soft: bool
+    source: Callable[[], Any], missing: Missing, soft: bool, formula: Formula | None
 ) -> Callable[[], Iterator[Chunk]]:
     """The source's chunks, checked on every pass against those of the first."""
     fingerprints: list[tuple[int, ...]] = []
@@ -69,10 +90,9 @@ def rereadable(
     def read() -> Iterator[Chunk]:
         nonlocal layout
         for number, item in enumerate(source()):
-            if not isinstance(item, tuple | list) or not 2 <= len(item) <= 4:
-                raise TypeError(f"chunk {number} must be (X, y) or (X, y, sample_weight, offset)")
             with located(f"in chunk {number}"):
-                chunk = read_chunk(Given(*item), missing, soft, layout)
+                given = as_given(item, f"chunk {number}", formula is not None)
+                chunk = read_chunk(labelled(given, formula), missing, soft, layout)
                 if chunk.features.problems and layout:
                     raise DataError(chunk.features.problems)
             features = chunk.features

@@ -13,6 +13,8 @@ from uuid import UUID
 import numpy as np
 
 from jaxlr.data.arrays import is_pandas
+from jaxlr.data.bases import Basis
+from jaxlr.data.formula import Formula
 from jaxlr.data.schema import Levels, Schema
 from jaxlr.fitting.result import Counts, CrossValidation, Fit, Settings
 from jaxlr.model.params import Params
@@ -25,6 +27,8 @@ _RECORDS: dict[str, Any] = {
     "History": History,
     "Schema": Schema,
     "Levels": Levels,
+    "Formula": Formula,
+    "Basis": Basis,
     "Settings": Settings,
     "Counts": Counts,
     "CrossValidation": CrossValidation,

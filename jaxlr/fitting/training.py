@@ -10,7 +10,7 @@ from jaxlr.data.chunks import Given
 from jaxlr.data.schema import Missing
 from jaxlr.data.weights import WeightKind
 from jaxlr.errors import warn
-from jaxlr.fitting.dataset import load
+from jaxlr.fitting.dataset import load, with_formula
 from jaxlr.fitting.formulation import Formulation, formulate, initial_params
 from jaxlr.fitting.holdout import split_off
 from jaxlr.fitting.messages import search_warnings, warnings_for
@@ -36,6 +36,8 @@ def train(
     X: Any,
     y: Any = None,
     *,
+    formula: str | None = None,
+    trials: Any = None,
     l2: Strength = 0.0,
     l1: Strength = 0.0,
     firth: bool = False,
@@ -76,6 +78,8 @@ def train(
     Args:
         X: An array, a sparse matrix or a DataFrame; or a function that gives `(X, y)` chunks.
         y: Labels of any type. Two classes give the sigmoid model, and more give softmax.
+        formula: Such as "low ~ age * smoke + log(lwt)". It reads y from the DataFrame X.
+        trials: For grouped rows: each row's number of trials, of which y counts the successes.
         l2, l1: A number; or "cv" or a list, to choose by held-out log-loss.
         firth: Firth's bias-reduced fit, for two classes.
         reduction: "mean" divides by the total weight. With "sum", `l2` is scikit-learn's 1 / C.
@@ -110,8 +114,12 @@ def train(
     options = checked(Options(*(arguments[name] for name in Options._fields)))
     warnings: list[Warning] = []
     with fitting_scope():
-        dataset = load(Given(X, y, sample_weight, offset), options)
-        options = options._replace(weight_kind=dataset.census.weight_kind(weight_kind))
+        given = Given(X, y, sample_weight, offset, trials)
+        dataset = load(given, options := with_formula(given, options))
+        options = options._replace(
+            weight_kind=dataset.census.weight_kind(weight_kind),
+            soft_labels=soft_labels or dataset.census.has_trials,
+        )
         dataset, held_out = split_off(dataset, options)
         start = None if init is None else initial_params(init, dataset)
         formulation, cv = placed(formulate(dataset, options)), None
@@ -151,6 +159,7 @@ def _fit(
         weighted=census.weighted,
         has_offset=census.has_offset,
         weight_kind=options.weight_kind if census.weighted else None,
+        has_trials=census.has_trials,
     )
     weight = float(formulation.dataset.class_totals.sum())
     counts = Counts(census.n_rows, census.n_dropped, census.n_imputed, weight)

@@ -40,6 +40,7 @@ def summary(
     X: Any,
     y: Any = None,
     *,
+    trials: Any = None,
     cov: Covariance | None = None,
     clusters: Any = None,
     sample_weight: Any = None,
@@ -72,7 +73,7 @@ def summary(
     intervals = intervals or ("profile" if fit.settings.firth else "wald")
     few = False
     with fitting_scope():
-        formulation = reload(fit, Given(X, y, sample_weight, offset))
+        formulation = reload(fit, Given(X, y, sample_weight, offset, trials))
         census = formulation.dataset.census
         cov, kind = _reading(cov, census.weight_kind(fit.settings.weight_kind))
         independent = cov == "classical" and clusters is None

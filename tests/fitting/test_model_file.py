@@ -151,7 +151,7 @@ def test_a_released_file_opens_whole_and_predicts_as_it_did(name, tmp_path):
         (b"x,y\n1,2\n", "not a jaxlr model"),
         (b'{"weights": []}', "not a jaxlr model"),
         (pickle.dumps({}), "not a jaxlr model"),
-        (b'{"format": "jaxlr model", "version": 2}', "newer.*upgrade"),
+        (b'{"format": "jaxlr model", "version": 3}', "newer.*upgrade"),
         (b'{"format": "jaxlr model", "version": 1}', "damaged"),
     ],
 )
