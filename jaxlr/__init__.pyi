@@ -32,4 +32,6 @@ from .optimizers.sgd import sgd as sgd
 from .optimizers.update import update_step as update_step
 from .solver.implicit import solve as solve
 from .statistics.inference import Summary as Summary
+from .statistics.inference import compare as compare
+from .statistics.inference import separated_terms as separated_terms
 from .statistics.inference import summary as summary

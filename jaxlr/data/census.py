@@ -46,6 +46,7 @@ class Census(NamedTuple):
     weighted: bool
     has_offset: bool
     has_trials: bool
+    log_orders: float  # Σ log C(trials, successes): the binomial likelihood's constant.
     single_precision: bool
     problems: tuple[Fault, ...]
 
@@ -78,6 +79,7 @@ class Census(NamedTuple):
             lightest=min(self.lightest, other.lightest),
             n_weightless=self.n_weightless + other.n_weightless,
             whole_weights=self.whole_weights and other.whole_weights,
+            log_orders=self.log_orders + other.log_orders,
             weighted=self.weighted or other.weighted,
             single_precision=self.single_precision and other.single_precision,
             problems=self.problems + other.problems,
@@ -87,6 +89,17 @@ class Census(NamedTuple):
 def _tally(factor: Factor, weight: np.ndarray | None) -> Tally:
     rows = factor.totals(None)
     return Tally(rows, rows if weight is None else factor.totals(weight), factor.declared)
+
+
+def _log_orders(chunk: Chunk) -> float:
+    if chunk.trials is None:
+        return 0.0
+    from scipy.special import gammaln
+
+    counts = np.rint(np.asarray(chunk.labels) * chunk.trials[:, None])
+    return float(
+        np.nansum(chunk.sample_weight * (gammaln(chunk.trials + 1) - gammaln(counts + 1).sum(1)))
+    )
 
 
 def take_census(chunk: Chunk) -> Census:
@@ -113,6 +126,7 @@ def take_census(chunk: Chunk) -> Census:
             weight is not None and (chunk.trials is None or (weight != chunk.trials).any())
         ),
         has_trials=chunk.trials is not None,
+        log_orders=_log_orders(chunk),
         has_offset=chunk.offset is not None,
         single_precision=not features.named and dtype.kind in "fV" and dtype.itemsize < 8,
         problems=features.problems,

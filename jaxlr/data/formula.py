@@ -227,6 +227,15 @@ class Formula:
             names[term].append(name)
         return names
 
+    @cached_property
+    def readers(self) -> dict[str, list[int]]:
+        """For each input column, the positions of the products that read it."""
+        readers = dict[str, list[int]]()
+        for position, each in enumerate(self.products):
+            for name in self.reads(*(variable for variable, _ in each.parts)):
+                readers.setdefault(name, []).append(position)
+        return readers
+
     def schema(self) -> Schema:
         """The columns that the model has coefficients for."""
         names = tuple(name for names in self.names.values() for name in names)

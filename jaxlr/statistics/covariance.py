@@ -7,13 +7,13 @@ import scipy.sparse
 
 from jaxlr.data.arrays import is_sparse
 from jaxlr.data.labels import read_groups
-from jaxlr.fitting.formulation import Formulation
 from jaxlr.model.hessians import assemble, unpack, weighted_grams
 from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array
 from jaxlr.model.products import Coded
 from jaxlr.model.softmax_rows import pair_products
 from jaxlr.solver.spans import contrast_part
+from jaxlr.statistics.estimate import Estimate
 from jaxlr.storage.table import Table
 
 
@@ -36,12 +36,16 @@ def row_spread(table: Table, point: np.ndarray, one_unit: bool) -> np.ndarray:
     return contrast_part(assemble(blocks, point.ndim == 2), point)
 
 
-def cluster_spread(
-    formulation: Formulation, point: np.ndarray, clusters: Any
-) -> tuple[np.ndarray, int]:
+def with_sandwich(estimate: Estimate, spread: np.ndarray) -> Estimate:
+    """The estimate with the covariance V · spread · V, where V is its classical one."""
+    values, vectors = np.linalg.eigh(estimate.root.T @ spread @ estimate.root)
+    return estimate._replace(meat=vectors * np.sqrt(np.maximum(values, 0)))
+
+
+def cluster_spread(estimate: Estimate, clusters: Any) -> tuple[np.ndarray, int]:
     """G / (G − 1) · Σ S Sᵀ over the summed scores S of G clusters, and G."""
-    table, chunk = formulation.dataset.table, formulation.dataset.chunk
-    batch = table.scaled(formulation.units.scaling).whole()
+    table, chunk, point = estimate.problem.table, estimate.dataset.chunk, estimate.point
+    batch = table.whole()
     if chunk is None or batch is None:
         raise ValueError(
             "clusters need the table in one process's memory, to sum scores by cluster"

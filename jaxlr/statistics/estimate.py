@@ -1,29 +1,39 @@
 """A fit back on its training rows, with its covariance; or the reason that it has no valid one."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxlr import limits
+from jaxlr.data.arrays import is_jax
 from jaxlr.data.chunks import Given
 from jaxlr.data.encoding import Encoder
+from jaxlr.data.features import Features
+from jaxlr.data.formula import Formula, Term
 from jaxlr.fitting.dataset import load
 from jaxlr.fitting.formulation import Formulation, formulate
 from jaxlr.fitting.options import Options
 from jaxlr.fitting.result import Fit
-from jaxlr.model.hessians import pack
+from jaxlr.fitting.units import Units
+from jaxlr.model.hessians import pack, unpack
+from jaxlr.model.objective import Batch, batch_logits
+from jaxlr.model.products import Matrix
 from jaxlr.solver.curvature import FullHessian
 from jaxlr.solver.firth import with_firth
 from jaxlr.solver.margins import count_rivals
 from jaxlr.solver.optimum import optimum
 from jaxlr.solver.problem import Problem
 from jaxlr.solver.separation import limit_of
-from jaxlr.solver.spans import NullSpace, contrast_part, dependent_columns, null_space
+from jaxlr.solver.spans import INVOLVED, NullSpace, contrast_part, dependent_columns, null_space
 from jaxlr.solver.verdict import Goal
+from jaxlr.storage.memory import HostTable
+from jaxlr.storage.table import process_count
 
 _OTHER_DATA = (
     "these are not the rows that the model was trained on ({}), and standard errors hold only for "
-    "those; pass the same X, y, sample_weight and offset, or use evaluate to score other rows"
+    "those; pass the same X, y, weights, offset and trials, or use evaluate to score other rows"
 )
 
 
@@ -51,6 +61,7 @@ def reload(fit: Fit, given: Given) -> Formulation:
     """The given rows, encoded as the fit's were."""
     settings = fit.settings
     needed = {"sample_weight": settings.weighted, "offset": settings.has_offset}
+    needed["trials"] = settings.has_trials
     for name, used in needed.items():
         if used and getattr(given, name) is None and not callable(given.X):
             raise ValueError(f"this model was trained with {name}, so pass the same {name}= here")
@@ -58,9 +69,11 @@ def reload(fit: Fit, given: Given) -> Formulation:
         reduction=settings.reduction,
         intercept=settings.intercept,
         soft_labels=settings.soft_labels,
-        missing="error" if fit.schema.missing == "error" else "drop",
+        missing="drop"
+        if fit.schema.missing == "impute" and not fit.counts.imputed
+        else fit.schema.missing,
     )
-    dataset = load(given, options, Encoder(fit.schema, fit.classes))
+    dataset = load(given, options, Encoder(fit.schema, fit.classes, settings.class_weight))
     if not np.isclose(weight := dataset.class_totals.sum(), fit.counts.weight, rtol=1e-9, atol=0):
         raise ValueError(
             _OTHER_DATA.format(f"they count {weight:,.10g}, not {fit.counts.weight:,.10g}")
@@ -68,27 +81,133 @@ def reload(fit: Fit, given: Given) -> Formulation:
     return formulate(dataset, options)
 
 
-class Estimate(NamedTuple):
-    """A fit in working units."""
+def block_rows(width: int) -> int:
+    """How many rows of this width to work on at a time: few enough to stay in cache."""
+    return max(2048, 2**18 // width)
 
-    problem: Problem  # The plain likelihood.
-    objective: Problem  # What `point` minimises: that, Firth's, or the limit under separation.
+
+def design_of(X: Matrix) -> np.ndarray:
+    """[X, 1]ᵀ as a dense array."""
+    return batch_logits(unpack(np.eye(X.shape[1] + 1)), X)
+
+
+class Estimate(NamedTuple):
+    """A fit in working units. θ is its point, as the contrasts with class 0, class by class."""
+
+    fit: Fit
+    units: Units
+    free: np.ndarray  # Which columns of [X, 1] have a coefficient.
     point: np.ndarray
-    root: np.ndarray  # root · rootᵀ is the covariance of the contrasts with class 0.
+    value: float  # Of the objective, at the point.
+    root: np.ndarray  # root · rootᵀ is θ's classical covariance.
+    # These three hold the rows, and are None in a copy that has been pickled.
+    dataset: Any
+    problem: Any  # The plain likelihood.
+    objective: Any  # What the point minimises: that, Firth's, or the limit under separation.
     dependent: NullSpace | None = None  # Of the columns.
     limit: NullSpace | None = None  # Under separation: what the other rows leave undetermined.
     complete: bool = False  # Whether there are no other rows.
+    meat: np.ndarray | None = None  # For sandwich errors, root · meat takes the place of root.
+
+    @property
+    def theta(self) -> np.ndarray:
+        """θ."""
+        return (self.point if self.point.ndim == 1 else self.point[1:] - self.point[0]).ravel()
+
+    def moved(self, distances: np.ndarray) -> np.ndarray:
+        """The point whose θ is further by root · distances."""
+        point = self.point.flatten()
+        point[-len(self.root) :] += self.root @ distances
+        return point.reshape(self.point.shape)
+
+    def spread(self, gradients: np.ndarray) -> np.ndarray:
+        """S, such that S · Sᵀ is the covariance of functions of θ with these gradients."""
+        return gradients @ (self.root if self.meat is None else self.root @ self.meat)
+
+    def errors_of(self, gradients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The standard errors of such functions; or NaN, and the reason that there is none."""
+        note = np.full(len(gradients), "separated" if self.complete else "", object)
+        if self.limit is not None:
+            note[~self.limit.determines(gradients)] = "separated"
+        if self.dependent is not None and not self.complete:
+            columns, basis, scale = self.dependent
+            classes = np.eye(len(self.fit.classes) - 1)
+            in_theta = NullSpace(columns, np.kron(classes, basis), np.tile(scale, len(classes)))
+            note[~in_theta.determines(gradients)] = "dependent"
+        return np.where(note == "", np.linalg.norm(self.spread(gradients), axis=1), np.nan), note
+
+    def rank(self, kept: np.ndarray | bool = True) -> int:
+        """The number of independent coefficients that the `kept` columns have."""
+        kept = self.free & kept
+        count = int(kept.sum())
+        if self.dependent is not None:  # Less the null directions that need no other column.
+            sizes = np.linalg.svd(self.dependent.basis[~kept], compute_uv=False)
+            count -= self.dependent.basis.shape[1] - int((sizes > INVOLVED).sum())
+        return count * (len(self.fit.classes) - 1)
+
+    def formula(self) -> Formula:
+        """The fit's own, or else the one that lists its columns."""
+        schema = self.fit.schema
+        terms = tuple((name,) for name in schema.names)
+        return schema.formula or Formula("", None, (), terms, (), bool(self.free[-1]), schema)
+
+    def terms(self) -> dict[Term, list[int]]:
+        """Each term's columns of X."""
+        names, positions = self.formula().names, self.fit.schema.positions
+        return {term: [j for name in names[term] for j in positions[name]] for term in names}
+
+    def with_rows(self) -> "Estimate":
+        """This, once it is sure that the rows are at hand and have not been changed in place."""
+        if self.dataset is None:
+            raise ValueError("a pickled summary has left its rows behind; call summary again")
+        if not abs(self.objective.evaluate(self.point).value - self.value) <= 1e-12 * abs(
+            self.value
+        ):
+            raise ValueError("X or y has been changed since summary was called; call it again")
+        return self
+
+    def blocks(self, size: int) -> Iterator[tuple[Features, Batch]]:
+        """The training rows as they were given, with their labels in an index, and as encoded."""
+        if process_count() > 1:
+            raise ValueError(
+                "this needs all rows in one process; only the table and tests pool them"
+            )
+        first = 0
+        for chunk in self.dataset.chunks():
+            rows = chunk.features
+            n_given = rows.n_rows if chunk.kept is None else len(chunk.kept)
+            index = (
+                pd.RangeIndex(first, first := first + n_given)
+                if chunk.index is None
+                else chunk.index
+            )
+            index = rows.index if rows.named else index if chunk.kept is None else index[chunk.kept]
+            numeric = np.asarray(rows.numeric) if is_jax(rows.numeric) else rows.numeric
+            rows = rows._replace(numeric=numeric, index=index)
+            table = self.dataset.table
+            if not isinstance(table, HostTable):
+                batch = self.dataset.encoder.batch(chunk._replace(features=rows))
+                table = HostTable(batch, len(self.fit.classes))
+            for start in range(0, rows.n_rows, size):
+                block: Any = slice(start, start + size)
+                part = HostTable(table.batch.rows(block), len(self.fit.classes))
+                yield rows.rows(block), part.scaled(self.units.scaling).whole()
 
 
 def estimate_of(fit: Fit, formulation: Formulation) -> Estimate:
     """Proves that the fit is the optimum on these rows, and inverts the Hessian there."""
     problem, point = formulation.problem(0.0, 0.0), formulation.units.from_user(fit.params)
+
+    def estimate(objective: Problem, value: float, root: np.ndarray, **faults: Any) -> Estimate:
+        units, dataset, free = formulation.units, formulation.dataset, problem.penalty.free
+        return Estimate(fit, units, free, point, value, root, dataset, problem, objective, **faults)
+
     if fit.settings.firth:
         dependent = dependent_columns(problem)
         penalised = with_firth(problem, formulation.units.scaling.scale, dependent)
-        _require_same_loss(fit, formulation, penalised.evaluate(point).value)
+        _require_same_loss(fit, formulation, value := penalised.evaluate(point).value)
         root = _covariance_root(problem, point, dependent)
-        return Estimate(problem, penalised, point, root, dependent)
+        return estimate(penalised, value, root, dependent=dependent)
 
     _require_same_loss(fit, formulation, value := problem.evaluate(point).value)
     hessian = FullHessian.measure(problem, point)
@@ -108,14 +227,15 @@ def estimate_of(fit: Fit, formulation: Formulation) -> Estimate:
         has_null = best.certificate is not None and best.certificate.null.any()
         dependent = dependent_columns(problem) if has_null else None
         root = _covariance_root(problem, point, dependent, hessian)
-        return Estimate(problem, problem, point, root, dependent)
-    rest = limit_of(problem, best.directions)
+        return estimate(problem, value, root, dependent=dependent)
+    rest, dependent = limit_of(problem, best.directions), dependent_columns(problem)
+    value = rest.evaluate(point).value
     if not rest.table.total(count_rivals, point):
         root = 0 * contrast_part(hessian.matrix, point)
-        return Estimate(problem, rest, point, root, complete=True)
-    dependent, limit = dependent_columns(problem), null_space(rest)
+        return estimate(rest, value, root, dependent=dependent, complete=True)
+    limit = null_space(rest)
     root = _covariance_root(rest, point, limit or dependent)
-    return Estimate(problem, rest, point, root, dependent, limit)
+    return estimate(rest, value, root, dependent=dependent, limit=limit)
 
 
 def _require_same_loss(fit: Fit, formulation: Formulation, value: float) -> None:

@@ -4,21 +4,25 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtr, ndtri
 
+from jaxlr import limits
 from jaxlr.data.chunks import Given
 from jaxlr.data.factors import items
 from jaxlr.data.weights import WeightKind
-from jaxlr.fitting.formulation import Formulation
+from jaxlr.fitting.diagnosis import diagnose
 from jaxlr.fitting.methods import fitting_scope
 from jaxlr.fitting.result import Fit
+from jaxlr.model.hessians import pack
 from jaxlr.solver.optimum import optimum
 from jaxlr.solver.problem import Problem
 from jaxlr.solver.spans import dependent_columns
 from jaxlr.solver.verdict import Goal
-from jaxlr.statistics.covariance import cluster_spread, row_spread
+from jaxlr.statistics.coefficients import coefficient_rows, coefficient_table
+from jaxlr.statistics.covariance import cluster_spread, row_spread, with_sandwich
+from jaxlr.statistics.diagnostics import least_loss
 from jaxlr.statistics.estimate import Estimate, estimate_of, reload, require_valid
-from jaxlr.statistics.report import LikelihoodRatio, Summary
+from jaxlr.statistics.hypotheses import ChiSquare, nested_test
+from jaxlr.statistics.report import Summary
 
 Covariance = Literal["classical", "robust", "sampling"]
 Intervals = Literal["wald", "profile"]
@@ -50,10 +54,18 @@ def summary(
 ) -> Summary:
     """Inference for an unpenalised or Firth fit, given its training data.
 
-    `cov` is "classical", "robust" (HC0) or "sampling". By default it is "sampling" for a fit with
-    sampling weights, and otherwise "classical". `clusters` holds one id a row. `intervals` is
-    "wald", or "profile", which also sets `p` and is the default for Firth's fit. Softmax terms are
-    contrasts with the first class.
+    Args:
+        fit: What `train` returned.
+        X, y, trials, sample_weight, offset: As `train` was given them.
+        cov: "classical", "robust" (HC0) or "sampling". By default it is "sampling" for a fit with
+            sampling weights, and otherwise "classical".
+        clusters: One id a row, for errors that are robust to correlation within a cluster.
+        level: Of all intervals.
+        intervals: "wald", or "profile", which also sets `p` and is the default for Firth's fit.
+
+    Returns:
+        A `Summary`: the table of coefficients, and the ways to test, predict and diagnose. Softmax
+        terms are contrasts with the first class.
 
     >>> from jaxlr import train
     >>> X, y = [[0], [0], [0], [0], [1], [1], [1], [1]], [1, 0, 0, 0, 1, 1, 1, 0]
@@ -84,38 +96,45 @@ def summary(
                 "with robust, sampling or clustered errors"
             )
         estimate = estimate_of(fit, formulation)
-        covariance, errors = estimate.root @ estimate.root.T, _ERRORS[cov]
+        errors = _ERRORS[cov]
         if clusters is not None:
-            spread, count = cluster_spread(formulation, estimate.point, clusters)
-            few = count < _ENOUGH_CLUSTERS
-            covariance, errors = (
-                covariance @ spread @ covariance,
-                f"errors robust to {count:,} clusters",
-            )
+            spread, count = cluster_spread(estimate, clusters)
+            estimate, few = with_sandwich(estimate, spread), count < _ENOUGH_CLUSTERS
+            errors = f"errors robust to {count:,} clusters"
         elif cov != "classical":
             one_unit = kind == "sampling" or fit.settings.soft_labels
             spread = row_spread(estimate.problem.table, estimate.point, one_unit)
-            covariance = covariance @ spread @ covariance
-        statistics = {} if cov == "sampling" else _statistics(fit, estimate, independent)
-        table, covariances = _table(fit, formulation, estimate, covariance, level, intervals)
+            estimate = with_sandwich(estimate, spread)
+        n_obs = (
+            census.sample_size("sampling")
+            if kind == "sampling" or census.has_trials
+            else fit.counts.weight
+        )
+        statistics = {} if cov == "sampling" else _statistics(estimate, n_obs)
+        index, contrasts = coefficient_rows(estimate)
+        table = coefficient_table(estimate, index, contrasts, level, intervals == "profile")
+        spread = estimate.spread(contrasts)
+        spread[table["note"] != ""] = np.nan
+        covariance = pd.DataFrame(spread @ spread.T, index, index)
 
     notes = [text for note, text in _NOTES.items() if fit.notes and note in set(table["note"])]
     notes += [f"With under {_ENOUGH_CLUSTERS} clusters, these errors tend to be too small."] * few
     notes += ["Intervals and p come from the profile likelihood."] * (intervals == "profile")
     if fit.settings.firth:
         notes.append(
-            "Firth's fit does not maximise the plain likelihood, so its tests are left out."
+            "Firth's fit does not maximise the plain likelihood, so AIC and BIC are left out."
         )
     elif not independent:
         notes.append(
-            "Likelihood tests assume independent, equally sampled rows, so they are left out."
+            "Likelihood tests assume independent, equally sampled rows, so tests are Wald's."
         )
     first, second = items(fit.classes)[:2]
     compared = repr(second) if len(fit.classes) == 2 else "each class"
     title = f"Logistic regression: {compared} against {first!r}"
-    n_obs = census.sample_size(kind) if kind == "sampling" else fit.counts.weight
     statistics |= {"notes": tuple(notes), "weight_kind": kind if census.weighted else None}
-    return Summary(table, covariances, title, errors, level, n_obs, **statistics)
+    return Summary(
+        table, covariance, title, errors, level, n_obs, intervals, estimate, **statistics
+    )
 
 
 def _reading(cov: Covariance | None, kind: WeightKind) -> tuple[Covariance, WeightKind]:
@@ -126,33 +145,42 @@ def _reading(cov: Covariance | None, kind: WeightKind) -> tuple[Covariance, Weig
     return cov or "classical", "counts"
 
 
-def _statistics(fit: Fit, estimate: Estimate, independent: bool) -> dict[str, Any]:
-    problem, point = estimate.problem, estimate.point
-    if fit.settings.firth:
-        return {"log_likelihood": -float(problem.evaluate(point).value)}
-    fitted = -fit.loss * (fit.counts.weight if fit.settings.reduction == "mean" else 1)
-    free, n_contrasts = problem.penalty.free, len(fit.classes) - 1
-    intercept = np.arange(len(free)) == len(free) - 1
-    has_constant = bool(free[-1]) or _spans_a_constant(problem, intercept)
-    if fit.settings.has_offset or not has_constant:
-        only_intercept = problem.penalty._replace(free=intercept & has_constant)
-        null = -float(optimum(problem._replace(penalty=only_intercept), Goal()).at.value)
-    else:
-        null = -float(problem.value_without_x())
-    statistics = {
+def _statistics(estimate: Estimate, n_obs: float) -> dict[str, Any]:
+    """Those that rest on the likelihood."""
+    fit, problem, census, size = (
+        estimate.fit,
+        estimate.problem,
+        estimate.dataset.census,
+        estimate.rank(),
+    )
+    firth, soft, n_contrasts = fit.settings.firth, fit.settings.soft_labels, len(fit.classes) - 1
+    loss = fit.loss * (fit.counts.weight if fit.settings.reduction == "mean" else 1)
+    loss = float(problem.evaluate(estimate.point).value) if firth else loss
+    fitted, least = census.log_orders - loss, problem.table.total(least_loss) if soft else 0.0
+    # A row with soft labels is one unit, with a share to fit for each class but the first.
+    n_fitted = n_contrasts * census.sample_size("sampling") if soft else n_obs
+    statistics: dict[str, Any] = {
         "log_likelihood": fitted,
-        "null_log_likelihood": null,
-        "pseudo_r2": 1 - fitted / null,
+        "deviance": max(0.0, 2 * float(loss - least)),
     }
+    statistics["df_residual"] = int(n_fitted - size) if n_fitted % 1 == 0 else n_fitted - size
+    if firth:
+        return statistics
+    intercept = np.arange(len(estimate.free)) == len(estimate.free) - 1
+    has_constant = bool(estimate.free[-1]) or _spans_a_constant(problem, intercept)
+    if fit.settings.has_offset or estimate.formula().offsets or not has_constant:
+        only_intercept = problem.penalty._replace(free=intercept & has_constant)
+        null_loss = float(optimum(problem._replace(penalty=only_intercept), Goal()).at.value)
+    else:
+        null_loss = float(problem.value_without_x())
+    null = census.log_orders - null_loss
+    statistics |= {"null_log_likelihood": null, "pseudo_r2": 1 - fitted / null}
     if estimate.complete:
         return statistics
-    basis = None if estimate.dependent is None else estimate.dependent.basis
-    redundant = 0 if basis is None else basis.shape[1]
-    size = n_contrasts * (int(free.sum()) - redundant)
-    statistics |= {"aic": 2 * (size - fitted), "bic": size * np.log(fit.counts.weight) - 2 * fitted}
-    chi2, df = max(0.0, 2 * (fitted - null)), size - n_contrasts * has_constant
-    test = LikelihoodRatio(chi2, df, float(chdtrc(df, chi2))) if independent and df else None
-    return statistics | {"likelihood_ratio": test}
+    statistics |= {"aic": 2 * (size - fitted), "bic": size * np.log(n_obs) - 2 * fitted}
+    if estimate.meat is None and (df := size - n_contrasts * has_constant):
+        statistics["likelihood_ratio"] = ChiSquare.of(2 * (null_loss - loss), df)
+    return statistics
 
 
 def _spans_a_constant(problem: Problem, intercept: np.ndarray) -> bool:
@@ -162,49 +190,69 @@ def _spans_a_constant(problem: Problem, intercept: np.ndarray) -> bool:
     return dependent is not None and not dependent.determines(1.0 * intercept[None])[0]
 
 
-def _terms(formulation: Formulation, free: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The table's terms, and for each the row c with cᵀ · (a class's packed point) its value."""
-    (centre, scale, _), schema = formulation.units
-    rows, d = np.eye(len(free)), len(scale)
-    rows[:d] *= scale[:, None]
-    rows[-1, :d] = -centre * scale
-    order = np.append(len(free) - 1, schema.order)
-    order, names = order[free[order]], [*schema.stored_terms, "intercept"]
-    return [names[position] for position in order], rows[order]
+def compare(smaller: Summary, larger: Summary) -> ChiSquare:
+    """Tests a model against a larger one that has it as a special case.
+
+    It is a likelihood-ratio test, or Wald's where the errors are not classical. The models may
+    name their terms differently, as "age" and "bs(age, df=4)" do: the columns show the nesting.
+
+    Args:
+        smaller, larger: Summaries of the same rows, with the same kind of errors.
+
+    Returns:
+        `chi2`, `df` and `p`. A small p says that the larger model fits better.
+
+    >>> from jaxlr import train
+    >>> table = pd.DataFrame({"x": [0, 0, 0, 0, 1, 1, 1, 1], "y": [1, 0, 0, 0, 1, 1, 1, 0]})
+    >>> reports = [summary(train(table, formula=f), table) for f in ("y ~ 1", "y ~ x")]
+    >>> compare(*reports)
+    ChiSquare(chi2=2.09..., df=1, p=0.14...)
+    """
+    if not (isinstance(smaller, Summary) and isinstance(larger, Summary)):
+        raise TypeError("compare takes two reports; make each with summary(fit, X, y)")
+    if smaller.errors != larger.errors:
+        raise ValueError(
+            f"one report has {smaller.errors} and the other {larger.errors}; give both the same"
+        )
+    with fitting_scope():
+        return nested_test(smaller.estimate.with_rows(), larger.estimate.with_rows())
 
 
-def _table(
+def separated_terms(
     fit: Fit,
-    formulation: Formulation,
-    estimate: Estimate,
-    covariance: np.ndarray,
-    level: float,
-    intervals: Intervals,
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    problem, point = estimate.problem, estimate.point
-    (names, rows), n_contrasts = _terms(formulation, problem.penalty.free), len(fit.classes) - 1
-    contrasts = np.kron(np.eye(n_contrasts), rows)
-    note = np.full(len(contrasts), "separated" if estimate.complete else "", object)
-    if estimate.limit is not None:
-        note[~estimate.limit.determines(contrasts)] = "separated"
-    if estimate.dependent is not None:
-        note[np.tile(~estimate.dependent.determines(rows), n_contrasts)] = "dependent"
-    contrasts[note != ""] = np.nan
+    X: Any,
+    y: Any = None,
+    *,
+    trials: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+) -> tuple[str, ...]:
+    """The terms that only a penalty keeps finite. It costs one more fit, without the penalty.
 
-    coef = contrasts @ (point if point.ndim == 1 else point[1:] - point[0]).ravel()
-    covariance = contrasts @ covariance @ contrasts.T
-    se, z = np.sqrt(abs(covariance.diagonal())), ndtri(0.5 + level / 2)
-    with np.errstate(all="ignore"):
-        low, high, chi2 = coef - z * se, coef + z * se, (coef / se) ** 2
-        if intervals == "profile":
-            from jaxlr.statistics.profiles import profile  # SciPy's optimize is slow to import.
+    Their size then says more about the penalty than about the data.
 
-            terms = zip(contrasts, coef, strict=True)
-            low, high, chi2 = np.transpose([profile(estimate, *term, z) for term in terms])
-        columns = {"coef": coef, "se": se, "z": coef / se, "p": 2 * ndtr(-(chi2**0.5))}
-        columns |= {"ci_low": low, "ci_high": high, "odds_ratio": np.exp(coef)}
-        columns |= {"odds_ratio_low": np.exp(low), "odds_ratio_high": np.exp(high), "note": note}
-    index = pd.Index(names, name="term")
-    if point.ndim == 2:
-        index = pd.MultiIndex.from_product([items(fit.classes[1:]), index], names=["class", "term"])
-    return pd.DataFrame(columns, index), pd.DataFrame(covariance, index, index)
+    Args:
+        fit: Any fit, with up to 5,000 coefficients.
+        X, y, trials, sample_weight, offset: As `train` was given them.
+
+    Returns:
+        Names from `fit.features`, the weightiest first. None are given if the optimum is finite.
+
+    >>> from jaxlr import train
+    >>> X, y = [[0, 1], [0, 2], [0, 1], [0, 2], [1, 1]], [0, 0, 1, 1, 1]
+    >>> separated_terms(train(X, y, l2=0.1), X, y)
+    ('x0',)
+    """
+    if pack(fit.params).size > limits.MOST_HESSIAN_ROWS:
+        raise ValueError(
+            f"the fit has over {limits.MOST_HESSIAN_ROWS:,} coefficients, the limit here"
+        )
+    with fitting_scope():
+        formulation = reload(fit, Given(X, y, sample_weight, offset, trials))
+        problem = formulation.problem(0.0, 0.0)
+        start = formulation.admissible(formulation.units.from_user(fit.params), problem.penalty)
+        best = optimum(problem, Goal(settle=False), problem.penalty.centred(start))
+        if not best.status:
+            raise ValueError("without the penalty, the fit is proved neither finite nor separated")
+        terms = diagnose(formulation, problem, best).separated if best.directions else None
+    return () if terms is None else tuple(fit.schema.stored_terms[j] for j in terms)

@@ -1,0 +1,178 @@
+"""Predicted probabilities and average marginal effects, with errors by the delta method.
+
+The derivatives in the coefficients are the row maths' own. A slope in an input column is a complex
+step: the imaginary part of f(x + ih) is h·f′(x), with no difference to lose digits in.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlr.data.encoding import Unseen
+from jaxlr.data.expressions import Categories
+from jaxlr.data.features import Features
+from jaxlr.data.formula import Formula
+from jaxlr.fitting.prediction import encode_rows, read_rows
+from jaxlr.model import sigmoid_rows, softmax_rows
+from jaxlr.model.hessians import pack, unpack
+from jaxlr.model.objective import Batch, batch_logits, link_of, sum_over_rows
+from jaxlr.statistics.coefficients import by_class, wald_columns, z_of
+from jaxlr.statistics.estimate import Estimate, block_rows
+from jaxlr.statistics.hypotheses import with_any_notes
+
+_STEP = 1e-100
+
+
+def _shown(classes: np.ndarray) -> range:
+    """The classes that get a row: the second of two, or all of more."""
+    return range(len(classes) == 2, len(classes))
+
+
+def predictions(
+    estimate: Estimate, X: Any, offset: Any, unseen: Unseen, level: float
+) -> pd.DataFrame:
+    """Each class's probability, with Wald's interval for its log-odds carried over to it."""
+    fit, (scaling, schema), shown = estimate.fit, estimate.units, _shown(estimate.fit.classes)
+    features = read_rows(fit, X, offset, unseen)
+    rows, X, offset = encode_rows(fit, features, offset, unseen)
+    X = X.entrywise(lambda x: np.asarray(x, float)).scaled(scaling._replace(fill=schema.medians))
+    params, identity = (
+        each._replace(coef=schema.with_averages(each.coef))
+        for each in map(unpack, (estimate.point, np.eye(len(estimate.free))))
+    )
+    z = batch_logits(params, X, offset)
+    Z, size = link_of(z).by_class(z), block_rows(len(estimate.root))
+    log_odds, se = np.full((2, len(shown), features.n_rows), np.nan)
+    note = np.full(se.shape, "missing", object)
+    for block in (slice(start, start + size) for start in range(0, len(rows), size)):
+        design = batch_logits(identity, X.rows(block)).T
+        for row, k in enumerate(shown):
+            rivals = np.where(np.arange(len(Z))[:, None] == k, -np.inf, Z[:, block])
+            log_odds[row, rows[block]] = Z[k, block] - np.logaddexp.reduce(rivals)
+            slopes = -softmax_rows.probabilities(rivals)
+            slopes[k] = 1
+            gradient = (slopes[1:].T[:, :, None] * design[:, None]).reshape(len(design), -1)
+            se[row, rows[block]], note[row, rows[block]] = estimate.errors_of(gradient)
+    reach = z_of(level) * se
+    columns = {"probability": log_odds, "ci_low": log_odds - reach, "ci_high": log_odds + reach}
+    columns = {name: sigmoid_rows.probabilities(values.ravel()) for name, values in columns.items()}
+    index = features.index if features.named else pd.RangeIndex(features.n_rows)
+    table = pd.DataFrame(columns | {"note": note.ravel()}, by_class(fit.classes[shown], index))
+    return with_any_notes(table)
+
+
+def marginal_effects(estimate: Estimate, level: float) -> pd.DataFrame:
+    """The mean change in each probability for each input column, over the training rows."""
+    formula, size = estimate.formula(), block_rows(len(estimate.root))
+    inputs, used = formula.inputs, formula.reads(*(v for term in formula.terms for v in term))
+    binary = set(inputs.numeric)
+    for features, batch in estimate.blocks(size):
+        columns, unused = formula.columns(features), batch.weight == 0
+        binary = {n for n in binary if ((columns[n] == 0) | (columns[n] == 1) | unused).all()}
+    names = [name for name in inputs.names if name in used]
+    sums = sum(
+        np.array(list(_changes(estimate, formula, names, binary, *block))).reshape(
+            -1, len(_shown(estimate.fit.classes)), len(estimate.root) + 1
+        )
+        for block in estimate.blocks(size)
+    )
+    means = np.vstack(list(np.swapaxes(sums, 0, 1))) / estimate.problem.class_totals.sum()
+    se, note = estimate.errors_of(np.nan_to_num(means[:, 1:]))
+    note[~means.any(1)] = "only in comparisons"
+    note[~np.isfinite(means).all(1)] = "not finite"
+
+    labels, separated = list[str](), list[bool]()
+    for name in names:
+        own = [inputs.stored_terms[j] for j in inputs.positions[name][name in inputs.spans :]]
+        labels += own
+        separated += [_is_separated(estimate, formula, name, j + 1) for j in range(len(own))]
+    note[np.resize(np.array(separated, bool), len(note))] = "separated"
+    effect, se = (np.where(note == "", values, np.nan) for values in (means[:, 0], se))
+    classes = estimate.fit.classes[_shown(estimate.fit.classes)]
+    table = {"effect": effect, **wald_columns(effect, se, level), "note": note}
+    return with_any_notes(pd.DataFrame(table, by_class(classes, pd.Index(labels, name="column"))))
+
+
+def _is_separated(estimate: Estimate, formula: Formula, name: str, level: int) -> bool:
+    """Whether a column's own coefficient is infinite. Its slope is then 0, which hides that."""
+    if estimate.limit is None:
+        return False
+    positions = estimate.units.schema.positions.get(name)
+    if positions is None:
+        return False
+    move = np.zeros(len(estimate.free))
+    move[positions[0]], move[positions[level if name in formula.coded else 0]] = -1, 1
+    contrasts = np.kron(np.eye(len(estimate.fit.classes) - 1), move)
+    return "separated" in estimate.errors_of(contrasts)[1]
+
+
+def _changes(
+    estimate: Estimate,
+    formula: Formula,
+    names: list[str],
+    binary: set[str],
+    features: Features,
+    batch: Batch,
+) -> Iterator[np.ndarray]:
+    """For each effect, a row for each class: its sum over these rows, and then its gradient."""
+    columns, n = formula.columns(features), features.n_rows
+    z = batch_logits(unpack(estimate.point), batch.X, batch.offset)
+    for name in names:
+        total, column = _risk_function(estimate, formula, name, columns, batch, z), columns[name]
+        if isinstance(column, Categories):
+            levels = range(len(column.levels.values))
+            sums = [total(column._replace(codes=np.full(n, level))) for level in levels]
+            yield from (each - sums[0] for each in sums[1:])
+        elif name in binary:
+            yield total(np.ones(n)) - total(np.zeros(n))
+        else:
+            yield total(column + 1j * _STEP) / _STEP
+
+
+def _risk_function(
+    estimate: Estimate,
+    formula: Formula,
+    name: str,
+    columns: dict[str, Any],
+    batch: Batch,
+    z: np.ndarray,
+) -> Callable[[Any], np.ndarray]:
+    """From new values of one input column to Σ weight × probability, and its gradient.
+
+    Only the terms that read the column are worked out again.
+    """
+    point, link, (scaling, schema) = estimate.point, link_of(z), estimate.units
+    positions = formula.readers.get(name, [])
+    products, span = [formula.products[j] for j in positions], schema.spans.get(name)
+    before = np.reshape(list(formula.multiply(products, columns)), (-1, len(batch.y)))
+    units = [1.0] if z.ndim == 1 else np.eye(len(z))[:, :, None]
+
+    def total(values: Any) -> np.ndarray:
+        changed, part = columns | {name: values}, np.imag if _is_step(values) else np.real
+        after = np.reshape(list(formula.multiply(products, changed)), before.shape)
+        moves = np.where(batch.weight > 0, after - before, 0) * scaling.scale[positions, None]
+        logits = z + point[..., positions] @ moves
+        if span:
+            effects = point[..., span]
+            logits += effects[..., values.codes[:1]]
+            logits -= effects.take(columns[name].codes, -1, mode="clip")
+        if name in formula.reads(*formula.offsets):
+            logits = logits + formula.offset(changed) - formula.offset(columns)
+        rows = []
+        for P, unit in zip(np.atleast_2d(link.probabilities(logits)), units, strict=True):
+            slopes = batch.weight * link.curvature_times(logits, unit)
+            gradient = pack(sum_over_rows(batch.X, np.ascontiguousarray(part(slopes))))
+            gradient[..., positions] += part(slopes @ moves.T)
+            if span:
+                gradient[..., span] = 0
+                gradient[..., span.start + values.codes[0]] = gradient[..., -1]
+            rows.append([(part(P) * batch.weight).sum(), *gradient.ravel()[-len(estimate.root) :]])
+        return np.array(rows)
+
+    return total
+
+
+def _is_step(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind == "c"
