@@ -10,3 +10,4 @@ ANES = ANES[["vote", "age", "income", "TVnews", "selfLR", "popul"]].assign(
     place=np.where(ANES.popul > 20, "city", "town"),
     daily=(ANES.TVnews == 7).astype(int),
 )
+GROUPS = ANES.groupby(["selfLR", "school"]).vote.agg(votes="sum", n="size").reset_index()

@@ -1,6 +1,5 @@
 """The record that `summary` returns, and how it prints."""
 
-import html
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ import pandas as pd
 from jaxlr.data.encoding import Unseen
 from jaxlr.data.weights import READ_AS, WeightKind
 from jaxlr.errors import printable
+from jaxlr.fitting.display import as_html
 from jaxlr.fitting.methods import fitting_scope
 from jaxlr.statistics.coefficients import coefficient_table, combination
 from jaxlr.statistics.diagnostics import inflation_factors, row_diagnostics
@@ -170,16 +170,7 @@ class Summary:
         return "\n\n".join(filter(None, map("\n".join, parts)))
 
     def _repr_html_(self) -> str:
-        heading, notes = (
-            "<br>".join(map(html.escape, lines)) for lines in (self._heading(), self.notes)
-        )
-        header, *rows = self._cells()
-        table = pd.DataFrame(rows, columns=header).to_html(index=False)
-        # Notebooks would otherwise typeset a name that holds two dollar signs as mathematics.
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<p>{heading}</p>{table}<p>{notes}</p></div>"
-        )
+        return as_html(self._heading(), self._cells(), notes=self.notes)
 
 
 def _p(value: float, prefix: str = "") -> str:

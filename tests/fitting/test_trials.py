@@ -6,10 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxlr
-from tests.survey import ANES
+from tests.survey import ANES, GROUPS
 
 COLUMNS = ["selfLR", "school"]
-GROUPS = ANES.groupby(COLUMNS).vote.agg(votes="sum", n="size").reset_index()
 
 
 def test_the_fit_and_its_scores_are_those_of_the_rows_written_out():
