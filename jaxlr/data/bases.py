@@ -11,6 +11,8 @@ import numpy as np
 
 from jaxlr import limits
 
+_BLOCK_ROWS = 4096  # Keeps the rows' coefficients in cache.
+
 
 class Basis(NamedTuple):
     """Functions of x that are each a polynomial between two knots, and go on as one beyond them.
@@ -26,15 +28,17 @@ class Basis(NamedTuple):
 
     def __call__(self, x: np.ndarray) -> list[np.ndarray]:
         """Each function at x, by Horner's rule. A complex x carries derivatives."""
-        piece: Any = np.searchsorted(self.knots[1:], x.real, "right") if len(self.knots) > 1 else 0
-        distance, values = (x - self.knots[piece]) / self.unit, []
-        for powers in self.coef:
-            value = powers[-1].take(piece) * distance
-            for coef in powers[-2:0:-1]:
-                value += coef.take(piece)
-                value *= distance
-            values.append(value + powers[0].take(piece))
-        return values
+        blocks = (x[start : start + _BLOCK_ROWS] for start in range(0, len(x) or 1, _BLOCK_ROWS))
+        return list(np.hstack(list(map(self._at, blocks))))
+
+    def _at(self, x: np.ndarray) -> np.ndarray:
+        piece = np.searchsorted(self.knots[1:], x.real, "right") if len(self.knots) > 1 else [0]
+        distance, powers = (x - self.knots[piece]) / self.unit, self.coef.take(piece, 2)
+        values = powers[:, -1] * distance
+        for power in range(powers.shape[1] - 2, 0, -1):
+            values += powers[:, power]
+            values *= distance
+        return values + powers[:, 0]
 
 
 def center(x: np.ndarray, copies: np.ndarray, /) -> Basis:

@@ -81,6 +81,7 @@ def read_chunk(given: Given, missing: Missing, soft: bool, layout: Layout | None
         offset = as_numbers("offset", offset)
         offset = per_row("offset", offset, (n, *(k for k in offset.shape[1:2] if k > 1)))
     index = common_index(**given._asdict())
+    index = features.index if features.named else index
 
     name, (gaps, problems) = label_name(given.y), find_gaps(features)
     dropped = []

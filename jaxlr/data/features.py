@@ -1,7 +1,7 @@
 """X as the user gave it, parted into numbers and categories, with its faults listed."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -51,11 +51,20 @@ class Layout(NamedTuple):
     named: bool
     categorical: Collection[str]
 
+    @property
+    def kinds(self) -> dict[str, bool]:
+        """Whether each column is categorical."""
+        return {name: name in self.categorical for name in self.names}
+
 
 def read_features(X: Any, layout: Layout | None = None) -> Features:
     """Reads an array or a frame: as it comes, or to fit a `layout`, where it may be one row."""
     X = as_pandas(as_row(X) if layout else X)
-    if layout and layout.categorical and not is_pandas(X, "DataFrame"):
+    if (
+        layout
+        and layout.categorical
+        and not (is_pandas(X, "DataFrame") or getattr(X, "factors", None))
+    ):
         raise TypeError(
             f"X must be a DataFrame, because the columns {listing(layout.categorical)} are "
             f"categorical, but it is of type {type(X).__name__}"
@@ -140,10 +149,17 @@ def _read_frame(frame: Any, layout: Layout | None) -> Features:
     values = None if layout and layout.categorical else _as_block(frame, set(dtypes))
     if values is not None:
         return Features(names, values, {}, frame.index, tuple(problems))
+    kinds = {} if layout is None else layout._replace(names=names).kinds
+    columns = dict(zip(names, (column for _, column in frame.items()), strict=True))
+    features = read_columns(columns, frame.index, kinds)
+    return features._replace(problems=(*problems, *features.problems))
 
-    numeric, factors, kept = [], {}, []
-    for name, (_, column) in zip(names, frame.items(), strict=True):
-        read = _read_column(name, column, None if layout is None else name in layout.categorical)
+
+def read_columns(columns: Mapping[str, Any], index: Any, kinds: Mapping[str, bool]) -> Features:
+    """Reads pandas Series. `kinds` says of some whether they are categorical."""
+    numeric, factors, kept, problems = [], {}, [], []
+    for name, column in columns.items():
+        read = _read_column(name, column, kinds.get(name))
         if isinstance(read, Fault):
             problems.append(read)
             continue
@@ -152,8 +168,8 @@ def _read_frame(frame: Any, layout: Layout | None) -> Features:
             factors[name] = read
         else:
             numeric.append(read)
-    values = np.stack(numeric, dtype=np.float64).T if numeric else np.empty((len(frame), 0))
-    return Features(tuple(kept), values, factors, frame.index, tuple(problems))
+    values = np.stack(numeric, dtype=np.float64).T if numeric else np.empty((len(index), 0))
+    return Features(tuple(kept), values, factors, index, tuple(problems))
 
 
 def _is_plain(dtype: Any) -> bool:

@@ -28,8 +28,8 @@ from jaxlr.data.expressions import (
     walk,
 )
 from jaxlr.data.factors import MISSING, UNKNOWN, in_order, items, match
-from jaxlr.data.features import Features, find_columns, read_features
-from jaxlr.data.frames import as_pandas, as_row
+from jaxlr.data.features import Features, Layout, find_columns, read_columns
+from jaxlr.data.frames import as_pandas, as_row, common_index
 from jaxlr.data.schema import Levels, Schema
 from jaxlr.errors import DataError, listing, place
 
@@ -88,26 +88,24 @@ class Formula:
             if any(isinstance(part, Call) and part.function in LEARNERS for part in walk(tree))
         ]
 
-    def split(self, given: Given) -> Given:
+    def split(self, given: Given, layout: Layout | None) -> Given:
         """The input columns alone as X, and the response as y unless there is one."""
-        frame = as_table(given.X)
-        names = tuple(map(str, frame.columns.tolist()))
-        y = given.y
+        frame, y, inputs = as_table(given.X), given.y, self.inputs
+        common_index(**given._replace(X=frame)._asdict())
         if y is None and self.response is not None:
-            y = self._response(frame.iloc[:, find_columns(self.response_columns, names)])
-        X = frame.iloc[:, find_columns(self.inputs.names, names)].set_axis(
-            self.inputs.names, axis=1
-        )
-        for name in self.inputs.categories:
-            X[name] = X[name].astype("category")
+            y = self._response(_select(frame, self.response_columns), frame.index)
+        kinds = layout.kinds if layout else dict.fromkeys(inputs.categories, True)
+        X = read_columns(_select(frame, inputs.names), frame.index, kinds)
+        for name in inputs.categories:  # They are meant as categories, whatever they look like.
+            X.factors[name] = X.factors[name]._replace(declared=True)
         return given._replace(X=X, y=y)
 
-    def _response(self, frame: Any) -> Any:
+    def _response(self, columns: dict[str, Any], index: Any) -> Any:
         import pandas as pd
 
         if self.response_columns == (self.response,):
-            return frame.iloc[:, 0]
-        features = read_features(frame.set_axis(self.response_columns, axis=1))
+            return columns[self.response_columns[0]]
+        features = read_columns(columns, index, {})
         if features.problems:
             raise DataError(features.problems)
         levels = {name: tuple(items(factor.values)) for name, factor in features.factors.items()}
@@ -121,16 +119,12 @@ class Formula:
         for factor in features.factors.values():
             values = np.where(factor.codes == MISSING, np.nan, values)
         is_whole = ((values == np.rint(values)) & (abs(values) < 2**53) | np.isnan(values)).all()
-        return pd.Series(values, frame.index, "Int64" if is_whole else float, self.response)
+        return pd.Series(values, index, "Int64" if is_whole else float, self.response)
 
     def learned_from(
         self, inputs: Schema, rows: Features | None, copies: np.ndarray | None
     ) -> Self:
         """The formula with the levels and medians of `inputs`, and the bases that `rows` give."""
-        if inputs.names != self.inputs.names:
-            raise formula_error(
-                "a formula cannot use a column of vectors", "spread it into columns"
-            )
         ordered = {
             name: _led_by(name, first.values, inputs.categories[name])
             for name, first in self.inputs.categories.items()
@@ -282,6 +276,12 @@ def as_table(X: Any) -> Any:
             f"a formula reads columns by name, so X must be a DataFrame, not {type(X).__name__}"
         )
     return frame
+
+
+def _select(frame: Any, wanted: tuple[str, ...]) -> dict[str, Any]:
+    labels = frame.columns.tolist()
+    positions = find_columns(wanted, list(map(str, labels)))
+    return {name: frame[labels[j]] for name, j in zip(wanted, positions, strict=True)}
 
 
 def _blocks(term: Term, constant: set[str], spanned: set[frozenset[str]]) -> list[dict[str, int]]:

@@ -1,5 +1,6 @@
 """From a formula's text to its terms. formulaic does the algebra of `+ - * : /` and powers."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -87,9 +88,6 @@ def _terms(right: list[tuple[str, Any]], others: list[str]) -> tuple[list[list[A
 
     formulaic sees only the signs, and a stand-in for each operand.
     """
-    from formulaic.errors import FormulaicError
-    from formulaic.parser import DefaultFormulaParser
-
     spellings: dict[Any, tuple[str, str]] = {}
 
     def masked(piece: str, tree: Any) -> str:
@@ -100,19 +98,28 @@ def _terms(right: list[tuple[str, Any]], others: list[str]) -> tuple[list[list[A
         return "1" if piece == "." else piece
 
     algebra = "".join(masked(*each) for each in right)
-    try:
-        found = DefaultFormulaParser().get_terms(algebra)
-    except (FormulaicError, RecursionError) as error:
+    if (terms := _expanded(algebra)) is None:
         written = " ".join(piece for piece, _ in right)
         reason = "it has a sign or a bracket out of place"
-        raise formula_error(f"cannot read the terms {written!r}: {reason}") from error
+        raise formula_error(f"cannot read the terms {written!r}: {reason}")
     operands = {stand_in: (piece, tree) for tree, (stand_in, piece) in spellings.items()}
-    terms = sorted(([factor.expr for factor in term.factors] for term in found.root), key=len)
     if numbers := [name for t in terms if t != ["1"] for name in t if name not in operands]:
         raise formula_error(f"the formula multiplies by {numbers[0]}", "put arithmetic in I(...)")
     rank = {stand_in: position for position, stand_in in enumerate(operands)}
     ordered = (sorted(term, key=rank.__getitem__) for term in terms if term != ["1"])
     return [[operands[name] for name in term] for term in ordered], ["1"] in terms
+
+
+@lru_cache(maxsize=64)
+def _expanded(algebra: str) -> list[list[str]] | None:
+    from formulaic.errors import FormulaicError
+    from formulaic.parser import DefaultFormulaParser
+
+    try:
+        found = DefaultFormulaParser().get_terms(algebra)
+    except (FormulaicError, RecursionError):
+        return None
+    return sorted(([factor.expr for factor in term.factors] for term in found.root), key=len)
 
 
 def _categorical(

@@ -84,7 +84,9 @@ def load(given: Given, options: Options, encoder: Encoder | None = None) -> Data
                 "with a function for X, each chunk brings its own y, weights and offset"
             )
         return _from_stream(X, options, encoder)
-    given = sources.labelled(given, _formula(options, encoder))
+    given = sources.labelled(
+        given, _formula(options, encoder), encoder and layout_of(encoder.schema)
+    )
     if "jax" in sys.modules and isinstance(X, sys.modules["jax"].Array) and X.ndim == 2:
         on_host = all(device.platform == "cpu" for device in X.devices()) and len(X.devices()) == 1
         if not on_host and (options.missing == "error" or not X.is_fully_addressable):

@@ -67,7 +67,7 @@ def split_off(dataset: Dataset, options: Options) -> tuple[Dataset, Batch | None
         schema = dataset.encoder.schema
         given = as_given(validation, "validation, unless a fraction,", schema.formula is not None)
         with located("in validation"):
-            given, layout = labelled(given, schema.formula), layout_of(schema)
+            given = labelled(given, schema.formula, layout := layout_of(schema))
             chunk = read_chunk(given, options.missing, options.soft_labels, layout)
     if dataset.census.has_offset and chunk.offset is None:
         raise ValueError(

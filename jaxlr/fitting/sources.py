@@ -69,9 +69,9 @@ def as_given(item: Any, name: str, has_formula: bool) -> Given:
     raise TypeError(f"{name} must be (X, y) or (X, y, sample_weight, offset), and then any trials")
 
 
-def labelled(given: Given, formula: Formula | None) -> Given:
+def labelled(given: Given, formula: Formula | None, layout: Layout | None = None) -> Given:
     """The rows with their labels, which a formula can take from the table."""
-    given = given if formula is None else formula.split(given)
+    given = given if formula is None else formula.split(given, layout)
     if given.y is None:
         raise TypeError(
             "y is missing; it can be left out only with a formula that names the response, or if "
@@ -92,7 +92,7 @@ def rereadable(
         for number, item in enumerate(source()):
             with located(f"in chunk {number}"):
                 given = as_given(item, f"chunk {number}", formula is not None)
-                chunk = read_chunk(labelled(given, formula), missing, soft, layout)
+                chunk = read_chunk(labelled(given, formula, layout), missing, soft, layout)
                 if chunk.features.problems and layout:
                     raise DataError(chunk.features.problems)
             features = chunk.features

@@ -31,6 +31,11 @@ def wald_columns(value: np.ndarray, se: np.ndarray, level: float) -> dict[str, n
     }
 
 
+def noted_table(columns: dict[str, np.ndarray], notes: Any, index: pd.Index) -> pd.DataFrame:
+    """A table that ends in a column of notes if any row has one."""
+    return pd.DataFrame(columns | ({"note": notes} if any(notes) else {}), index)
+
+
 def by_class(classes: np.ndarray, index: pd.Index) -> pd.Index:
     """An index repeated under each class; or as it is, for the one class of a sigmoid model."""
     if len(classes) == 1:

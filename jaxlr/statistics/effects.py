@@ -18,9 +18,8 @@ from jaxlr.fitting.prediction import encode_rows, read_rows
 from jaxlr.model import sigmoid_rows, softmax_rows
 from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch, batch_logits, link_of, sum_over_rows
-from jaxlr.statistics.coefficients import by_class, wald_columns, z_of
+from jaxlr.statistics.coefficients import by_class, noted_table, wald_columns, z_of
 from jaxlr.statistics.estimate import Estimate, block_rows
-from jaxlr.statistics.hypotheses import with_any_notes
 
 _STEP = 1e-100
 
@@ -59,8 +58,7 @@ def predictions(
     columns = {"probability": log_odds, "ci_low": log_odds - reach, "ci_high": log_odds + reach}
     columns = {name: sigmoid_rows.probabilities(values.ravel()) for name, values in columns.items()}
     index = features.index if features.named else pd.RangeIndex(features.n_rows)
-    table = pd.DataFrame(columns | {"note": note.ravel()}, by_class(fit.classes[shown], index))
-    return with_any_notes(table)
+    return noted_table(columns, note.ravel(), by_class(fit.classes[shown], index))
 
 
 def marginal_effects(estimate: Estimate, level: float) -> pd.DataFrame:
@@ -91,8 +89,8 @@ def marginal_effects(estimate: Estimate, level: float) -> pd.DataFrame:
     note[np.resize(np.array(separated, bool), len(note))] = "separated"
     effect, se = (np.where(note == "", values, np.nan) for values in (means[:, 0], se))
     classes = estimate.fit.classes[_shown(estimate.fit.classes)]
-    table = {"effect": effect, **wald_columns(effect, se, level), "note": note}
-    return with_any_notes(pd.DataFrame(table, by_class(classes, pd.Index(labels, name="column"))))
+    table = {"effect": effect, **wald_columns(effect, se, level)}
+    return noted_table(table, note, by_class(classes, pd.Index(labels, name="column")))
 
 
 def _is_separated(estimate: Estimate, formula: Formula, name: str, level: int) -> bool:

@@ -12,6 +12,7 @@ from scipy.special import chdtrc
 from jaxlr.solver.optimum import optimum
 from jaxlr.solver.spans import INVOLVED
 from jaxlr.solver.verdict import Goal
+from jaxlr.statistics.coefficients import noted_table
 from jaxlr.statistics.estimate import Estimate, block_rows, design_of
 from jaxlr.statistics.profiles import rise_at
 
@@ -83,22 +84,15 @@ def term_tests(estimate: Estimate) -> pd.DataFrame:
         contrasts = np.eye(len(estimate.root))[np.resize(held, len(estimate.root))]
         return _statistic(estimate, contrasts, contrasts @ estimate.theta)
 
-    rows = []
-    for term in terms:
+    tests, notes = np.empty((3, len(terms))), []
+    for j, term in enumerate(terms):
         above = frozenset(other for other in terms if set(term) < set(other))
         (larger, _), (smaller, note) = without(above), without(above | {term})
-        sizes = (estimate.rank(~columns_of(each)) for each in (above, above | {term}))
-        df = next(sizes) - next(sizes)
-        rows.append(
-            (*ChiSquare.of(smaller - larger if df else np.nan, df), note if df else "dependent")
-        )
-    index = pd.Index([":".join(term) for term in terms], name="term")
-    return with_any_notes(pd.DataFrame(rows, index, [*ChiSquare._fields, "note"]))
-
-
-def with_any_notes(table: pd.DataFrame) -> pd.DataFrame:
-    """The table without its column of notes, if that is empty."""
-    return table if any(table["note"]) else table.drop(columns="note")
+        df = estimate.rank(~columns_of(above)) - estimate.rank(~columns_of(above | {term}))
+        tests[:, j] = ChiSquare.of(smaller - larger if df else np.nan, df)
+        notes.append(note if df else "dependent")
+    columns = {"chi2": tests[0], "df": tests[1].astype(int), "p": tests[2]}
+    return noted_table(columns, notes, pd.Index(list(map(":".join, terms)), name="term"))
 
 
 def nested_test(smaller: Estimate, larger: Estimate) -> ChiSquare:

@@ -1,12 +1,17 @@
-"""Bootstraps, penalty searches, summaries and L1."""
+"""Bootstraps, penalty searches, summaries, whole analyses and L1."""
 
+import shutil
+import subprocess
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from sklearn.datasets import load_digits
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -118,6 +123,65 @@ def _summary(title: str, X: np.ndarray, y: np.ndarray) -> Row:
     )
 
 
+_FORMULA = "y ~ age * smoke + site + log(weight) + bs(dose, df=4)"
+_ANALYSIS_IMPORTS = ["jaxlr.fitting.training", "jaxlr.statistics.inference", "formulaic"]
+_CONFINT = """
+library(splines)
+model <- glm(as.formula(commandArgs(TRUE)[1]), binomial, read.csv(commandArgs(TRUE)[2]))
+seconds <- c()
+while (sum(seconds) < 1) seconds <- c(seconds, system.time(ends <- confint(model))[["elapsed"]])
+cat(seconds[1], median(seconds), format(ends["age", ], digits = 12))
+"""
+
+
+def _patients(n: int) -> pd.DataFrame:
+    """A generated study, for a model with an interaction, a factor, a logarithm and a spline."""
+    rng = np.random.default_rng(0)
+    age, weight, dose = rng.uniform(18, 80, n), rng.lognormal(4.3, 0.2, n), rng.normal(size=n)
+    smoke, site = rng.integers(2, size=n), rng.choice(list("abcd"), n)
+    z = 0.02 * (age - 50) * (1 + smoke) + np.log(weight / 75) + dose / 2 - dose**2 / 5
+    y = 1 * (z + 0.4 * (site == "b") + rng.logistic(size=n) > 0)
+    columns = {"age": age, "weight": weight, "dose": dose, "smoke": smoke, "site": site, "y": y}
+    return pd.DataFrame(columns)
+
+
+def _analysis(title: str, table: pd.DataFrame) -> Row:
+    """statsmodels gives margins by design column, which is less work than by input column."""
+    import statsmodels.api as sm
+
+    def ours() -> Any:
+        report = jaxlr.summary(jaxlr.train(table, formula=_FORMULA), table)
+        return str(report), report.margins(), report.diagnostics().cook
+
+    def theirs() -> Any:
+        log = np.log  # noqa: F841  (The formula looks it up here.)
+        fit = sm.Logit.from_formula(_FORMULA, table).fit(disp=0)
+        influence = fit.get_influence()
+        rows = fit.resid_pearson, fit.resid_dev, influence.hat_matrix_diag, influence.cooks_distance
+        return str(fit.summary()), fit.get_margeff(dummy=True).summary_frame(), rows
+
+    row, (*_, cook) = measure(title, ours, imports=_ANALYSIS_IMPORTS)
+    assert np.allclose(cook, theirs()[-1][-1][0], rtol=1e-5, atol=0)
+    return versus(row, "statsmodels", theirs)
+
+
+def _profile(title: str, table: pd.DataFrame) -> Row:
+    """Against R's `confint`, if Rscript is on the path. Neither side's fit is counted."""
+    run = partial(jaxlr.summary, jaxlr.train(table, formula=_FORMULA), table, intervals="profile")
+    row, report = measure(title, run, imports=_ANALYSIS_IMPORTS)
+    if shutil.which("Rscript") is None:
+        return row._replace(peer="no Rscript")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "confint.R").write_text(_CONFINT)
+        table.to_csv(Path(folder, "table.csv"), index=False)
+        command = ["Rscript", "confint.R", _FORMULA, "table.csv"]
+        printed = subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout
+    first, warm, *ends = map(float, printed.split())
+    age = report.table.loc["age"]
+    assert np.allclose([age.ci_low, age.ci_high], ends, rtol=0, atol=1e-3 * age.se)
+    return row._replace(peer="R confint", peer_seconds=warm, peer_first_call=first)
+
+
 def _by_skglm(X: np.ndarray, y: np.ndarray, l1: float, tol: float) -> Weights:
     from skglm import SparseLogisticRegression
 
@@ -159,6 +223,13 @@ def suite(setting: Setting) -> Iterator[Row]:
         for size in sizes:
             if setting.wants(title := "{}, {:,} × {:,}, {} classes".format(name, *size)):
                 yield work(title, *generated(*size))
+    analyses = {
+        "Formula fit, summary, margins, diagnostics": _analysis,
+        "Profile intervals": _profile,
+    }
+    for (name, analysis), n in product(analyses.items(), (1000, 200_000)):
+        if setting.wants(title := f"{name}, {n:,} rows"):
+            yield analysis(title, _patients(n))
     if setting.wants(title := "L1, digits ÷ 16"):
         X, y = load_digits(return_X_y=True)
         yield _lasso(title, X / 16, y)

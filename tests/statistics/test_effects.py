@@ -39,7 +39,7 @@ def test_softmax_margins_are_statsmodels(storage):
 
 
 def by_differences(fit, report, function):
-    """A function of the fit, and its standard errors from central differences in the table's terms."""
+    """A function of the fit, and its standard errors by central differences in each term."""
     gradient = []
     for label, term in report.table.index:
         step, ends = 1e-4 * report.table.se[label, term], []
