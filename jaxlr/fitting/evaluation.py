@@ -1,15 +1,17 @@
 """Scores of a fit on labelled rows."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxlr.data.arrays import per_row
 from jaxlr.data.chunks import Given
 from jaxlr.data.encoding import Unseen
-from jaxlr.data.factors import Factor
+from jaxlr.data.factors import Factor, items
 from jaxlr.data.frames import common_index
 from jaxlr.data.labels import (
     class_indices,
@@ -19,10 +21,18 @@ from jaxlr.data.labels import (
     read_soft_labels,
     read_successes,
 )
-from jaxlr.errors import DataError, Fault, Remedy, place
+from jaxlr.errors import DataError, Fault, FitWarning, Remedy, place
+from jaxlr.fitting.curves import Ranking
+from jaxlr.fitting.display import as_html, tabulate
 from jaxlr.fitting.prediction import choose_classes, predict_logits
 from jaxlr.fitting.result import Fit
 from jaxlr.fitting.sources import labelled
+from jaxlr.fitting.training import train
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_SHOWN_CLASSES = 30
 
 
 class Outcomes(NamedTuple):
@@ -33,6 +43,7 @@ class Outcomes(NamedTuple):
     weight: np.ndarray
     rows: int
     skipped: int
+    counts: bool  # Whether a weight stands for so many rows, or is a sampling weight.
 
     def log_probabilities(self) -> np.ndarray:
         """(K, n), accurate where a probability is too near 0 or 1 to be stored."""
@@ -44,21 +55,34 @@ class Outcomes(NamedTuple):
         odds[z.argmax(1), np.arange(len(z))] = 0  # The largest is the 1 of log1p.
         return shifted - np.log1p(odds.sum(0))
 
-    def rankings(self) -> Iterable[tuple[int, np.ndarray]]:
-        """Each class that has a ROC curve, with values that rise with its probability."""
+    def rankings(self) -> dict[int, Ranking]:
+        """For each class that has a ROC curve, how the rows are ranked."""
         present = np.unique(self.truth).tolist()
         if len(present) < 2:
-            return []
+            return {}
         if self.logits.ndim == 1:
-            return [(1, self.logits)]
+            return {1: Ranking(self.logits, self.truth == 1, self.weight)}
         log_p = self.log_probabilities()
-        return [(k, log_p[k]) for k in present]
+        return {k: Ranking(log_p[k], self.truth == k, self.weight) for k in present}
+
+    def confusion(self, threshold: float) -> np.ndarray:
+        """The weight of each true class (down) and predicted class (across)."""
+        K = 2 if self.logits.ndim == 1 else self.logits.shape[1]
+        cells = self.truth.astype(np.intp) * K + choose_classes(self.logits, threshold)
+        return np.bincount(cells, self.weight, K * K).reshape(K, K).astype(self.weight.dtype)
+
+
+class Calibration(NamedTuple):
+    """How the log-odds that were observed follow those that were predicted."""
+
+    slope: float  # Ideally 1. Below that, predictions are too extreme.
+    intercept: float  # With the slope held at 1; ideally 0. Above that, predictions are too low.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores:
-    """Weighted scores. With two classes, `auc`, `precision` and `recall` are those of
-    `classes[1]`; with more, they are plain means over the classes, each against the rest."""
+    """Weighted scores. With two classes, `auc`, `precision`, `recall`, `specificity` and `f1` are
+    those of `classes[1]`; with more, they are means over the classes, each against the rest."""
 
     accuracy: float
     log_loss: float
@@ -66,19 +90,112 @@ class Scores:
     brier: float
     precision: float
     recall: float
+    specificity: float
+    f1: float
     confusion: np.ndarray  # True classes down, predicted ones across.
     classes: np.ndarray
-    outcomes: Outcomes  # What the ROC and calibration plots draw.
+    threshold: float
+    outcomes: Outcomes  # What the plots draw.
 
     def by_name(self) -> dict[str, float]:
-        """The six scores that are single numbers."""
-        names = ("accuracy", "log_loss", "auc", "brier", "precision", "recall")
+        """The scores that are single numbers."""
+        names = ("accuracy", "log_loss", "auc", "brier", "precision", "recall", "specificity", "f1")
         return {name: getattr(self, name) for name in names}
+
+    def by_threshold(self, thresholds: Iterable[float] | None = None) -> "pd.DataFrame":
+        """What each threshold would decide, for two classes.
+
+        Args:
+            thresholds: Probabilities of the positive class. By default, 0.1, 0.2, ..., 0.9.
+
+        Returns:
+            One row a threshold: the counts `tp`, `fp`, `fn` and `tn`, and `accuracy`,
+            `precision`, `recall`, `specificity` and `f1`.
+
+        >>> from jaxlr import train
+        >>> X, y = [[0], [0], [0], [0], [1], [1], [1], [1]], [1, 0, 0, 0, 1, 1, 1, 0]
+        >>> evaluate(train(X, y), X, y).by_threshold([0.2, 0.5])[["tp", "fp", "recall"]]
+                   tp  fp  recall
+        threshold
+        0.2         4   4    1.00
+        0.5         3   1    0.75
+        """
+        import pandas as pd
+
+        self._require_two_classes("a threshold")
+        cuts = list(np.arange(1, 10) / 10 if thresholds is None else thresholds)
+        rows = [
+            {"tp": cells[1, 1], "fp": cells[0, 1], "fn": cells[1, 0], "tn": cells[0, 0]}
+            | _rates(cells)
+            for cells in map(self.outcomes.confusion, cuts)
+        ]
+        return pd.DataFrame(rows, pd.Index(cuts, name="threshold"))
+
+    def auc_interval(self, level: float = 0.95) -> tuple[float, float]:
+        """DeLong's confidence interval for the AUC, for two classes and independent rows.
+
+        Args:
+            level: The confidence level.
+
+        Returns:
+            Its ends, within 0 and 1. They are NaN for soft labels, or a class of under two rows.
+
+        >>> from jaxlr import train
+        >>> X, y = [[0], [0], [0], [0], [1], [1], [1], [1]], [1, 0, 0, 0, 1, 1, 1, 0]
+        >>> [round(end, 3) for end in evaluate(train(X, y), X, y).auc_interval()]
+        [0.404, 1.0]
+        """
+        self._require_two_classes("DeLong's interval")
+        if not 0 < level < 1:
+            raise ValueError(f"level is {level}, but must lie between 0 and 1")
+        ranking = self.outcomes.rankings().get(1)
+        counts, is_soft = self.outcomes.counts, len(self.outcomes.truth) > self.outcomes.rows
+        variance = ranking.auc_variance(counts) if ranking and (counts or not is_soft) else np.nan
+        margin = NormalDist().inv_cdf(0.5 + level / 2) * variance**0.5
+        low, high = np.clip([self.auc - margin, self.auc + margin], 0, 1).tolist()
+        return low, high
+
+    def calibration(self) -> Calibration:
+        """The logistic regression of the labels on the predicted log-odds, for two classes.
+
+        Returns:
+            Its `slope`, and its `intercept` with the slope held at 1. Either is NaN where it has
+            no finite estimate, as when the predictions separate the classes.
+
+        >>> from jaxlr import train
+        >>> X, y = [[0], [0], [0], [0], [1], [1], [1], [1]], [1, 0, 0, 0, 1, 1, 1, 0]
+        >>> round(evaluate(train(X, y), X, y).calibration().slope, 4)
+        1.0
+        """
+        self._require_two_classes("the calibration line")
+        z, y, weight = self.outcomes[:3]
+        if np.isnan(self.auc):
+            return Calibration(np.nan, np.nan)
+        with warnings.catch_warnings(action="ignore", category=FitWarning):  # `notes` has them.
+            free = train(z[:, None], y, sample_weight=weight)
+            held = train(np.empty((len(z), 0)), y, sample_weight=weight, offset=z)
+        slope = np.nan if free.notes else free.params.coef[0]
+        return Calibration(float(slope), float(np.nan if held.notes else held.params.intercept))
+
+    def _require_two_classes(self, subject: str) -> None:
+        if len(self.classes) != 2:
+            raise ValueError(f"{subject} needs two classes, but the model has {len(self.classes)}")
 
     def __repr__(self) -> str:
         scores = ", ".join(f"{name}={value:.4g}" for name, value in self.by_name().items())
         skipped = f", skipped={self.outcomes.skipped}" * bool(self.outcomes.skipped)
         return f"Scores({scores}, rows={self.outcomes.rows}{skipped})"
+
+    def _repr_html_(self) -> str:
+        scores, classes = self.by_name(), items(self.classes)
+        heading = f"Scores on {self.outcomes.rows:,} rows"
+        heading += f"; {self.outcomes.skipped:,} more were skipped" * bool(self.outcomes.skipped)
+        heading += f", for {classes[1]!r} at threshold {self.threshold:g}" * (len(classes) == 2)
+        tables = [tabulate([""], scores, [scores.values()], ".4f")]
+        if len(classes) <= _MOST_SHOWN_CLASSES:
+            true, predicted = ([f"{how} {c}" for c in classes] for how in ("true", "predicted"))
+            tables.append(tabulate(true, predicted, self.confusion, ".10g"))
+        return as_html([heading], *tables)
 
 
 def evaluate(
@@ -92,11 +209,30 @@ def evaluate(
     offset: Any = None,
     unseen: Unseen = "error",
 ) -> Scores:
-    """Accuracy, log-loss, AUC, Brier score, precision, recall and the confusion matrix.
+    """Scores a fit on labelled rows.
 
     Rows that the fit's `missing` setting leaves out, or that have no label, are skipped and
-    counted. A fit to soft labels takes those here too: a row then counts partly in each class.
-    So does a row of `trials`, of which y counts the successes. A formula finds y in X.
+    counted. A row with a soft label or with trials counts partly in each class.
+
+    Args:
+        fit: A trained model.
+        X, y: The rows and their labels. A model with a formula finds y in X.
+        trials: For grouped rows: each row's number of trials, of which y counts the successes.
+        sample_weight: How much each row counts. For `auc_interval`, whole numbers are counts,
+            unless the model was trained on sampling weights.
+        threshold: The probability from which the second of two classes is predicted.
+        offset: Added to the logits, for a model that was trained with one.
+        unseen: "average" gives a level that training did not see its column's mean effect.
+
+    Returns:
+        `Scores`: accuracy, log-loss, AUC, Brier score, precision, recall, specificity, F1 and
+        the confusion matrix.
+
+    >>> from jaxlr import train
+    >>> X, y = [[0], [0], [0], [0], [1], [1], [1], [1]], [1, 0, 0, 0, 1, 1, 1, 0]
+    >>> evaluate(train(X, y), X, y).confusion
+    array([[3, 1],
+           [1, 3]])
     """
     outcomes = find_outcomes(fit, Given(X, y, sample_weight, offset, trials), unseen)
     return score([outcomes], fit.classes, threshold)
@@ -131,7 +267,9 @@ def find_outcomes(fit: Fit, given: Given, unseen: Unseen) -> Outcomes:
             class_indices(labels, fit.classes, weight * usable, index)[rows],
             weight[rows],
         )
-    return Outcomes(z[rows], truth, weight, int(usable.sum()), int((~usable).sum()))
+    counts = fit.settings.weight_kind != "sampling" or given.sample_weight is None
+    counts = counts and not (weight % 1).any()
+    return Outcomes(z[rows], truth, weight, int(usable.sum()), int((~usable).sum()), counts)
 
 
 def _labels(fit: Fit, given: Given, n_rows: int) -> Factor | np.ndarray:
@@ -150,48 +288,42 @@ def _labels(fit: Fit, given: Given, n_rows: int) -> Factor | np.ndarray:
 
 def score(parts: Iterable[Outcomes], classes: np.ndarray, threshold: float = 0.5) -> Scores:
     """The scores over all parts of a table."""
-    logits, truths, weights, rows, skipped = zip(*parts, strict=True)
+    logits, truths, weights, rows, skipped, counts = zip(*parts, strict=True)
     z, truth, weight = map(np.concatenate, (logits, truths, weights))
-    outcomes, K = Outcomes(z, truth, weight, sum(rows), sum(skipped)), len(classes)
+    outcomes = Outcomes(z, truth, weight, sum(rows), sum(skipped), all(counts))
     if not len(z):
         raise ValueError("there is no row to score: each lacks a value, a label or any weight")
-    cells = truth.astype(np.intp) * K + choose_classes(z, threshold)
-    confusion = np.bincount(cells, weight, K * K).reshape(K, K).astype(weight.dtype)
+    confusion = outcomes.confusion(threshold)
     log_p, own = outcomes.log_probabilities(), (truth, np.arange(len(z)))
     errors = np.exp(log_p)
     errors[own] = np.expm1(log_p[own])
-    areas = [area(*roc_curve(values, truth == k, weight)) for k, values in outcomes.rankings()]
+    areas = [ranking.auc() for ranking in outcomes.rankings().values()]
     return Scores(
-        accuracy=float(confusion.trace() / confusion.sum()),
         log_loss=float(np.average(-log_p[own], weights=weight)),
         auc=float(np.mean(areas)) if areas else np.nan,
-        brier=float(np.average((errors**2).sum(0), weights=weight)) / (2 if K == 2 else 1),
-        precision=_hit_rate(confusion, axis=0),
-        recall=_hit_rate(confusion, axis=1),
+        brier=float(np.average((errors**2).sum(0), weights=weight)) / (2 if z.ndim == 1 else 1),
+        **_rates(confusion),
         confusion=confusion,
         classes=classes,
+        threshold=threshold,
         outcomes=outcomes,
     )
 
 
-def _hit_rate(confusion: np.ndarray, axis: int) -> float:
-    """0 stands for 0/0, and a class that is neither present nor predicted is left out."""
-    totals = confusion.sum(axis)
-    rates = confusion.diagonal() / np.where(totals > 0, totals, 1)
-    met = confusion.any(0) | confusion.any(1)
-    return float(rates[1] if len(rates) == 2 else rates[met].mean())
+def _rates(confusion: np.ndarray) -> dict[str, float]:
+    """The scores of decisions. 0 stands for 0/0, and a mean leaves out a class that is neither
+    present nor predicted."""
+    hits, true, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    used = [1] if len(hits) == 2 else np.flatnonzero(true + predicted)
+    others = true.sum() - true
 
+    def rate(part: np.ndarray, whole: np.ndarray) -> float:
+        return float((part / np.where(whole > 0, whole, np.inf))[used].mean())
 
-def roc_curve(
-    values: np.ndarray, positive: np.ndarray, weight: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """False and true positive rates as the threshold falls past each distinct value."""
-    order = np.argsort(-values)
-    ends = np.append(np.flatnonzero(np.diff(values[order])), len(values) - 1)
-    false, true = (np.cumsum((weight * side)[order])[ends] for side in (~positive, positive))
-    return np.append(0, false / false[-1]), np.append(0, true / true[-1])
-
-
-def area(false_rate: np.ndarray, true_rate: np.ndarray) -> float:
-    """The area under a ROC curve."""
-    return float(np.trapezoid(true_rate, false_rate))
+    return {
+        "accuracy": float(hits.sum() / true.sum()),
+        "precision": rate(hits, predicted),
+        "recall": rate(hits, true),
+        "specificity": rate(others - (predicted - hits), others),
+        "f1": rate(2 * hits, true + predicted),
+    }

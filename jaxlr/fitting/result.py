@@ -174,13 +174,16 @@ class Fit:
         return ("intercept", *names), np.concatenate([intercept[None], coef[order]])
 
     def comparison(self) -> str:
-        """What the values of `contrasts` are compared with, in a sentence."""
+        """What the values of `contrasts` are compared with, in words.
+
+        For softmax, one class's value minus another's compares those two.
+        """
         if self.params.coef.ndim == 1:
             return "log-odds of {1!r} against {0!r}".format(*items(self.classes))
         values = self.contrasts()[1]
         centred = (abs(values.sum(1)) <= 1e-6 * abs(values).sum(1)).all()
-        base = "the mean of all classes" if centred else "a base that the classes share"
-        return f"each class against {base}; one column minus another is their log-odds"
+        base = "the mean of all classes" if centred else "a base that all share"
+        return f"log-odds of each class against {base}"
 
     def __repr__(self) -> str:
         cells, notes = self._table(most_rows=12, most_columns=6)

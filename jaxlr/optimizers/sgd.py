@@ -25,6 +25,16 @@ def sgd(learning_rate: Array) -> Optimizer:
     """Plain gradient descent, params − learning_rate · gradient, with optax's interface.
 
     The rate is data and not part of the program, so a new one compiles nothing.
+
+    Args:
+        learning_rate: One number, at least 0. For a schedule, use `optax.sgd`.
+
+    Returns:
+        An optimizer for `train` and `update_step`.
+
+    >>> import jaxlr
+    >>> jaxlr.train([[0], [1]], [0, 1], l2=1, optimizer=sgd(0.5)).status
+    'converged'
     """
     if callable(learning_rate):
         raise TypeError("jaxlr.sgd takes a number; for a schedule, use optax.sgd")

@@ -34,9 +34,20 @@ def update_step(
     gradient: Gradient = "both",
     **loss_options: Any,
 ) -> tuple[Params, Any, StepInfo]:
-    """One jitted step. "both" applies the manual gradient and compares it with autodiff.
+    """One jitted step of an optimizer.
 
-    `info.disagreement` is their largest difference over a bound on rounding: above 1 is a bug.
+    Args:
+        params, opt_state: Where the step starts. The first state is `optimizer.init(params)`.
+        X, y: The rows and their labels, as `loss` takes them.
+        optimizer: `jaxlr.sgd(rate)` or any optax optimizer.
+        gradient: "manual", "autodiff" or `fn(params, X, y)`. "both" applies the manual gradient
+            and compares it with autodiff.
+        **loss_options: Those of `loss`, such as `l2` and `sample_weight`.
+
+    Returns:
+        The new parameters, the new state and `info`. `info.loss` is the loss before the step, and
+        `info.disagreement` the gradients' largest difference over a bound on rounding: above 1
+        is a bug.
 
     >>> import jax.numpy as jnp, jaxlr
     >>> params, optimizer = jaxlr.init_params(1, 2), jaxlr.sgd(1.0)

@@ -5,8 +5,9 @@ from jaxlr.extras import require
 require("matplotlib", "plotting", "plot")
 
 from jaxlr.plot.data import decision_regions, violins  # noqa: E402
+from jaxlr.plot.effects import forest, risk  # noqa: E402
 from jaxlr.plot.fits import coefficients, cost_curve, cv_curve, penalty_path  # noqa: E402
-from jaxlr.plot.scores import calibration, confusion, roc  # noqa: E402
+from jaxlr.plot.scores import calibration, confusion, precision_recall, roc  # noqa: E402
 
 __all__ = [
     "calibration",
@@ -15,7 +16,10 @@ __all__ = [
     "cost_curve",
     "cv_curve",
     "decision_regions",
+    "forest",
     "penalty_path",
+    "precision_recall",
+    "risk",
     "roc",
     "violins",
 ]

@@ -30,7 +30,19 @@ def _indices(y: Any, n_rows: int, classes: list[Any]) -> np.ndarray:
 
 
 def violins(X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
-    """The distribution of each numeric feature, side by side for each class."""
+    """The distribution of each numeric feature, side by side for each class.
+
+    Args:
+        X, y: The rows and their labels.
+        ax: Where to draw. By default, a new figure.
+
+    Returns:
+        The Axes.
+
+    >>> import jaxlr
+    >>> violins(*jaxlr.data.iris()).get_title()
+    'Features by class'
+    """
     common_index(X=X, y=y)
     features = read_features(X)
     names = [name for name in features.names if name not in features.factors]
@@ -64,8 +76,18 @@ def decision_regions(
 ) -> Axes:
     """The predicted class over the plane of two features, under the rows of X.
 
-    `predictor` is a `Fit`, anything with a `predict` method, or a function from rows to labels.
-    The rows of `test=(X_test, y_test)` are drawn too, and ringed.
+    Args:
+        predictor: A `Fit`, anything with a `predict` method, or a function from rows to labels.
+        X, y: Rows with two features, and their labels.
+        test: `(X_test, y_test)`, which are drawn too, and ringed.
+        ax: Where to draw. By default, a new figure.
+
+    Returns:
+        The Axes.
+
+    >>> X, y = [[-1, 0], [1, 1]], [False, True]
+    >>> decision_regions(lambda rows: rows[:, 0] > 0, X, y).get_title()
+    'Decision regions'
     """
     sets = [(X, y), *([test] if test else [])]
     for rows, values in sets:

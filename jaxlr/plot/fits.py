@@ -14,7 +14,21 @@ _STANDARD_UNITS = "log-odds per SD or level"
 
 
 def cost_curve(fit: Fit, *, every: int | None = None, ax: Axes | None = None) -> Axes:
-    """The objective during training, with a dot each `every` epochs, and any validation loss."""
+    """The objective during training, and any validation loss.
+
+    Args:
+        fit: A trained model.
+        every: Put a dot at each so many epochs.
+        ax: Where to draw. By default, a new figure.
+
+    Returns:
+        The Axes.
+
+    >>> import jaxlr
+    >>> fit = jaxlr.train(*jaxlr.data.iris(), l2=0.01)
+    >>> cost_curve(fit).get_xlabel()
+    'epochs done'
+    """
     if fit.status == "given":
         raise ValueError("this fit was made from parameters, so it has no history to plot")
     ax, costs = style.canvas(ax), np.append(fit.history.loss, fit.loss)
@@ -95,7 +109,7 @@ def coefficients(
     else:
         tall = 0.05 * max(len(style.short(name)) for name in fit.classes)
         ax = style.canvas(ax, min(4.5 + 0.24 * len(fit.classes), 16) + width, height + tall)
-        limit, across = abs(values[shown]).max() or 1, "class, against any other: the difference"
+        limit, across = abs(values[shown]).max() or 1, fit.comparison()
         image = ax.imshow(values[shown], cmap="PuOr_r", vmin=-limit, vmax=limit, aspect="auto")
         ax.figure.colorbar(image, ax=ax, label=units)
         style.name_ticks(ax.xaxis, fit.classes)
@@ -119,7 +133,20 @@ def _penalty_axis(ax: Axes, cv: CrossValidation) -> tuple[object, str]:
 
 
 def cv_curve(fit: Fit, *, ax: Axes | None = None) -> Axes:
-    """The held-out log-loss of each penalty, with its standard error over the folds."""
+    """The held-out log-loss of each penalty, with its standard error over the folds.
+
+    Args:
+        fit: A model whose `l2` or `l1` was "cv" or a list.
+        ax: Where to draw. By default, a new figure.
+
+    Returns:
+        The Axes.
+
+    >>> import jaxlr
+    >>> fit = jaxlr.train(*jaxlr.data.iris(), l2=[1, 0.1])
+    >>> cv_curve(fit).get_xlabel()
+    'l2 penalty'
+    """
     cv, ax = _search(fit), style.canvas(ax)
     handles: list[object] = [*ax.plot(cv.grid, cv.loss, "o-", color=style.colour(0), markersize=4)]
     labels = ["held-out log-loss"]
@@ -134,8 +161,22 @@ def cv_curve(fit: Fit, *, ax: Axes | None = None) -> Axes:
 
 
 def penalty_path(fit: Fit, *, most: int = 12, ax: Axes | None = None) -> Axes:
-    """The `most` largest coefficients as the penalty changes. With more than two classes, each
-    line is the norm of a term's coefficients."""
+    """The coefficients as the penalty changes. With more than two classes, each line is the norm
+    of a term's coefficients.
+
+    Args:
+        fit: A model whose `l2` or `l1` was "cv" or a list.
+        most: How many terms to show, ranked as `coefficients` ranks them.
+        ax: Where to draw. By default, a new figure.
+
+    Returns:
+        The Axes.
+
+    >>> import jaxlr
+    >>> fit = jaxlr.train(*jaxlr.data.iris(), l2=[1, 0.1])
+    >>> penalty_path(fit, most=2).get_title()
+    'Penalty path, the largest 2 of 4'
+    """
     cv = _search(fit)
     names, binary = _slopes(fit)[0], len(fit.classes) == 2
     fits = (replace(fit, params=Params(*point)) for point in zip(*cv.path, strict=True))

@@ -1,11 +1,13 @@
 """Plots of the `Scores` that `evaluate` returns."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxlr.fitting.evaluation import Scores, area, roc_curve
+from jaxlr.fitting.curves import Ranking
+from jaxlr.fitting.evaluation import Scores
 from jaxlr.plot import style
 
 _MOST_WRITTEN = 30  # Classes beyond which cells are too small to hold a count.
@@ -18,7 +20,21 @@ def _require_scores(scores: Any) -> None:
 
 
 def confusion(scores: Scores, *, ax: Axes | None = None) -> Axes:
-    """The confusion matrix, shaded by each cell's share of its true class."""
+    """The confusion matrix, shaded by each cell's share of its true class.
+
+    Args:
+        scores: What `jaxlr.evaluate` returns.
+        ax: Where to draw. By default, a new figure.
+
+    Returns:
+        The Axes.
+
+    >>> import jaxlr
+    >>> X, y = jaxlr.data.iris()
+    >>> scores = jaxlr.evaluate(jaxlr.train(X, y, l2=0.01), X, y)
+    >>> confusion(scores).get_ylabel()
+    'true class'
+    """
     _require_scores(scores)
     counts, K = scores.confusion, len(scores.classes)
     names = 0.07 * max(len(style.short(name)) for name in scores.classes)
@@ -41,30 +57,95 @@ def confusion(scores: Scores, *, ax: Axes | None = None) -> Axes:
 
 
 def roc(scores: Scores, *, ax: Axes | None = None) -> Axes:
-    """The ROC curve of the positive class, or of each class against the rest."""
-    _require_scores(scores)
-    outcomes = scores.outcomes
-    curves = {k: roc_curve(v, outcomes.truth == k, outcomes.weight) for k, v in outcomes.rankings()}
-    if not curves:
-        raise ValueError("a ROC curve needs rows of at least two classes")
-    areas = {k: area(*curve) for k, curve in curves.items()}
-    shown = sorted(sorted(areas, key=areas.__getitem__)[:_MOST_CURVES])
-    labels = [f"{style.short(scores.classes[k])} ({areas[k]:.3f})" for k in shown]
-    ax = style.canvas(ax, 5.2 + style.legend_width(labels))
-    ax.plot([0, 1], [0, 1], **style.GUIDE)
-    lines = [
-        ax.plot(*curves[k], color=style.colour(i), linestyle=style.dash(i))[0]
-        for i, k in enumerate(shown)
-    ]
-    style.legend(ax, lines, labels, beside=True)
-    worst = f", the {len(shown)} worst classes" if len(shown) < len(curves) else ""
+    """The ROC curve of the positive class, or of each class against the rest.
+
+    Args:
+        scores: What `jaxlr.evaluate` returns.
+        ax: Where to draw. By default, a new figure.
+
+    Returns:
+        The Axes.
+
+    >>> import jaxlr
+    >>> X, y = jaxlr.data.iris()
+    >>> scores = jaxlr.evaluate(jaxlr.train(X, y, l2=0.01), X, y)
+    >>> roc(scores).get_xlabel()
+    'false positive rate'
+    """
+    ax, worst = _curves(scores, Ranking.roc, Ranking.auc, ax, diagonal=True)
     title = f"ROC (AUC {scores.auc:.3f}){worst}"
     return style.describe(ax, title, "false positive rate", "true positive rate")
 
 
+def precision_recall(scores: Scores, *, ax: Axes | None = None) -> Axes:
+    """Precision against recall, for the positive class or each class against the rest. The legend
+    gives the average precision, and with two classes a dashed line marks that of guessing.
+
+    Args:
+        scores: What `jaxlr.evaluate` returns.
+        ax: Where to draw. By default, a new figure.
+
+    Returns:
+        The Axes.
+
+    >>> import jaxlr
+    >>> X, y = jaxlr.data.iris()
+    >>> scores = jaxlr.evaluate(jaxlr.train(X, y, l2=0.01), X, y)
+    >>> precision_recall(scores).get_xlabel()
+    'recall'
+    """
+    ax, worst = _curves(scores, Ranking.precision_recall, Ranking.average_precision, ax)
+    if len(scores.classes) == 2:
+        ax.axhline(scores.confusion[1].sum() / scores.confusion.sum(), **style.GUIDE)
+    ax.set_ylim(-0.03, 1.03)
+    return style.describe(ax, f"Precision and recall{worst}", "recall", "precision")
+
+
+def _curves(
+    scores: Scores,
+    curve: Callable[[Ranking], tuple[np.ndarray, np.ndarray]],
+    area: Callable[[Ranking], float],
+    ax: Axes | None,
+    diagonal: bool = False,
+) -> tuple[Axes, str]:
+    """Draws each class's curve, and gives a title's words for any that did not fit."""
+    _require_scores(scores)
+    if not (rankings := scores.outcomes.rankings()):
+        raise ValueError("this curve needs rows of at least two classes")
+    areas = {k: area(ranking) for k, ranking in rankings.items()}
+    shown = sorted(sorted(areas, key=areas.__getitem__)[:_MOST_CURVES])
+    labels = [f"{style.short(scores.classes[k])} ({areas[k]:.3f})" for k in shown]
+    ax = style.canvas(ax, 5.2 + style.legend_width(labels))
+    if diagonal:
+        ax.plot([0, 1], [0, 1], **style.GUIDE)
+    # Between two thresholds the ROC curve is straight, and precision is not.
+    join = "default" if diagonal else "steps-pre"
+    lines = [
+        ax.plot(*curve(rankings[k]), color=style.colour(i), ls=style.dash(i), drawstyle=join)[0]
+        for i, k in enumerate(shown)
+    ]
+    style.legend(ax, lines, labels, beside=True)
+    return ax, f", the {len(shown)} worst classes" * (len(shown) < len(rankings))
+
+
 def calibration(scores: Scores, *, bins: int = 10, ax: Axes | None = None) -> Axes:
     """How often the positive class occurs against its predicted probability, in bins of equal
-    weight. With more than two classes, it is each row's most probable class."""
+    weight. With more than two classes, it is each row's most probable class.
+
+    Args:
+        scores: What `jaxlr.evaluate` returns.
+        bins: How many points to draw.
+        ax: Where to draw. By default, a new figure.
+
+    Returns:
+        The Axes.
+
+    >>> import jaxlr
+    >>> X, y = jaxlr.data.iris()
+    >>> scores = jaxlr.evaluate(jaxlr.train(X, y, l2=0.01), X, y)
+    >>> len(calibration(scores, bins=5).lines[0].get_xdata())
+    5
+    """
     _require_scores(scores)
     outcomes, binary = scores.outcomes, len(scores.classes) == 2
     P, weight = np.exp(outcomes.log_probabilities()), outcomes.weight

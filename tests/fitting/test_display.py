@@ -26,3 +26,10 @@ def test_a_fit_is_a_table_in_which_names_stay_text():
 )
 def test_softmax_says_what_its_numbers_are_compared_with(penalty, base):
     assert f"each class against {base}" in repr(jaxlr.train(*iris(), **penalty))
+
+
+def test_scores_are_tables_in_which_labels_stay_text():
+    X, y = [[0]] * 4 + [[1]] * 4, [MARKUP, *"000", *[MARKUP] * 3, "0"]
+    names, values, _, *confusion = rows(jaxlr.evaluate(jaxlr.train(X, y), X, y))
+    assert dict(zip(names, values, strict=True))["accuracy"] == "0.7500"
+    assert confusion == [["true 0", "3", "1"], [f"true {MARKUP}", "1", "3"]]

@@ -3,6 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from sklearn import metrics
@@ -113,3 +114,62 @@ def test_a_rare_column_is_measured_on_all_rows():
     X = np.zeros((2000, 1))
     X[1:3] = 1e6
     assert jaxlr.train(X, np.arange(2000) % 2).deviations == pytest.approx([X.std()])
+
+
+def test_precision_and_recall_are_scikit_learns(binary):
+    _, scores, p, positive = binary
+    precision, recall, _ = metrics.precision_recall_curve(positive, p)
+    ax = plot.precision_recall(scores)
+    np.testing.assert_allclose(ax.lines[0].get_data(), [recall[::-1], precision[::-1]])
+    average = metrics.average_precision_score(positive, p)
+    assert f"({average:.3f})" in ax.get_legend().get_texts()[0].get_text()
+
+
+@pytest.fixture(scope="module")
+def analysis():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"a": random.normal(size=200), "b": random.exponential(size=200)})
+    table["g"] = random.choice(["u", "v"], 200, p=[0.3, 0.7])
+    table["y"] = (table["a"] + random.logistic(size=200) > 0) * 1
+    report = jaxlr.summary(jaxlr.train(table, formula="y ~ a + b + g"), table, level=0.9)
+    return table, report, smf.logit("y ~ a + b + g", table).fit(disp=0)
+
+
+def test_the_forest_has_the_odds_ratios_and_intervals_of_statsmodels(analysis):
+    _, report, peer = analysis
+    ax, terms = plot.forest(report), ["a", "b", "g[T.v]"]
+    assert [tick.get_text() for tick in ax.get_yticklabels()] == ["a", "b", "g[v]"]
+    np.testing.assert_allclose(ax.lines[0].get_xdata(), np.exp(peer.params[terms]), rtol=1e-5)
+    ends = np.array(ax.collections[0].get_segments())[:, :, 0]
+    np.testing.assert_allclose(ends, np.exp(peer.conf_int(0.1).loc[terms]), rtol=1e-5)
+    assert [tick.get_text() for tick in plot.forest(report, most=1).get_yticklabels()] == ["a"]
+
+
+def test_the_risk_and_its_band_are_those_of_statsmodels_at_typical_values(analysis):
+    table, report, peer = analysis
+    ax = plot.risk(report, table, "a")
+    x, p = ax.lines[0].get_data()
+    assert (x[0], x[-1]) == (table["a"].min(), table["a"].max())
+    rows = pd.DataFrame({"a": x, "b": table["b"].median(), "g": "v"})
+    expected = peer.get_prediction(rows)
+    np.testing.assert_allclose(p, expected.predicted, rtol=1e-5)
+    band = ax.collections[0].get_paths()[0].vertices
+    at_start = np.unique(band[band[:, 0] == x[0], 1])
+    np.testing.assert_allclose(at_start, expected.conf_int(alpha=0.1)[0], rtol=1e-5)
+    by_level = plot.risk(report.estimate.fit, table, "g", at={"a": 1, "b": 0}).lines[0].get_ydata()
+    rows = pd.DataFrame({"a": 1, "b": 0, "g": ["u", "v"]})
+    np.testing.assert_allclose(by_level, peer.predict(rows), rtol=1e-5)
+
+
+def test_a_softmax_risk_has_each_classs_curve_and_names_stay_text():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(90, 2)), columns=map(AWKWARD.format, "xy"))
+    y = [AWKWARD.format(k) for k in range(3)] * 30
+    report = jaxlr.summary(fit := jaxlr.train(X, y), X, y)
+    banded, plain = (plot.risk(model, X, X.columns[0]) for model in (report, fit))
+    curves = [[line.get_ydata() for line in ax.lines] for ax in (banded, plain)]
+    np.testing.assert_allclose(*curves, rtol=1e-6)
+    for ax in (banded, plot.forest(report)):
+        ax.figure.draw_without_rendering()
+        used = ax.figure.get_tightbbox()
+        assert min(used.min) >= 0 and (used.max <= ax.figure.get_size_inches()).all(), ax
