@@ -34,7 +34,7 @@ class Application(NamedTuple):
 
     def features(self, others: list[str]) -> list[str]:
         """The file's columns for the model's. One trained on an array takes them in order."""
-        schema = self.fit.schema
+        schema = self.fit.schema.inputs
         if schema.named or set(schema.names) <= set(self.names):
             return find_names(self._needed(), self.names)
         spare = {*others, *(self.names[j] for j in padding(self.raw, self.options))}
@@ -46,9 +46,17 @@ class Application(NamedTuple):
             )
         return columns
 
+    def column(self, role: str, args: Namespace, needed: bool) -> str | None:
+        """The column for --offset or the like: as given, or else as in training."""
+        if name := getattr(args, role) or self.remembered.get(role):
+            return find_names([name], self.names)[0]
+        if needed:
+            raise ValueError(f"this model was trained with {role}; name that column with --{role}")
+        return None
+
     def chunks(self, features: list[str], others: Mapping[str, Rule]) -> Iterator[pd.DataFrame]:
         """The features and `others`, each read by its rule."""
-        rules, schema = dict.fromkeys(features, Rule("number")), self.fit.schema
+        rules, schema = dict.fromkeys(features, Rule("number")), self.fit.schema.inputs
         for column, name in zip(features, self._needed(), strict=True):
             if name in schema.categories:
                 levels = schema.categories[name].values
@@ -67,7 +75,7 @@ class Application(NamedTuple):
     def _needed(self) -> list[str]:
         """The model's columns, with "e" for "e[0]", "e[1]", ... where the file has such vectors."""
         present = set(self.names)
-        stems = {name: name.rpartition("[")[0] for name in self.fit.schema.names}
+        stems = {name: name.rpartition("[")[0] for name in self.fit.inputs}
         needed = (stem if n not in present and stem in present else n for n, stem in stems.items())
         return list(dict.fromkeys(needed))
 
@@ -83,8 +91,10 @@ class SparseApplication(NamedTuple):
 def open_application(args: Namespace) -> Application | SparseApplication:
     """Loads the model and opens the file, which is read as training's was unless it differs."""
     fit, remembered = load_with_metadata(args.model)
-    if fit.settings.has_offset:
-        raise ValueError("this model was trained with an offset, so apply it from Python")
+    if len(fit.classes) > 2 and (fit.settings.has_offset or args.offset):
+        raise ValueError("an offset for over two classes is several columns, so pass it in Python")
+    if args.threshold is None:
+        args.threshold = 0.5 if remembered.get("threshold") is None else remembered["threshold"]
     if args.missing:
         fit = replace(fit, schema=replace(fit.schema, missing=args.missing))
     options = reading_options(args)
@@ -93,7 +103,7 @@ def open_application(args: Namespace) -> Application | SparseApplication:
         case=args.case or remembered.get("case") or "error",
     )
     decimal = remembered.get("decimal", "," if remembered.get("decimal_comma") else None)
-    names = fit.schema.names if fit.schema.named and not options.names else ()
+    names = fit.inputs if fit.schema.named and not options.names else ()
     habits = Habits(remembered.get("encoding"), remembered.get("separator"), decimal, names)
     raw = open_file(args.file, options, whole=False, habits=habits)
     if isinstance(raw, SparseTable):
@@ -107,7 +117,7 @@ def open_application(args: Namespace) -> Application | SparseApplication:
 
 def _require_header(raw: Raw, fit: Fit) -> None:
     """Where no name vouches for the header, it must not look like a row, which would be lost."""
-    levels = {str(level) for values, _ in fit.schema.categories.values() for level in values}
+    levels = {str(level) for values, _ in fit.schema.inputs.categories.values() for level in values}
     if any(is_number(name) or is_marker(name) or name in levels for name in raw.names):
         raise values_as_header(raw.header_line or 0, raw.names)
 
@@ -120,7 +130,7 @@ def _fitted_columns(table: SparseTable, fit: Fit, remembered: dict[str, Any]) ->
         first = 1
     if first is None and (table.first_index == 0 or X.shape[1] == width + 1):
         first = table.first_index
-    if first is None or fit.schema.categories:
+    if first is None or fit.schema.categories or fit.formula:
         raise ValueError(
             "the model was not trained on a LIBSVM file, and this one does not show which of its "
             "indices is which of the model's columns; apply the model from Python"

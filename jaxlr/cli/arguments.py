@@ -27,6 +27,16 @@ class _Items(argparse.Action):
         setattr(namespace, self.dest, [*(getattr(namespace, self.dest) or ()), *items])
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when it is asked for, since that is slow."""
+
+    def __call__(self, parser: Any, *_: Any, **__: Any) -> None:
+        from importlib import metadata
+
+        print(f"jaxlr {metadata.version('jaxlr')}")
+        parser.exit()
+
+
 def penalty(text: str) -> float | str | list[float]:
     """A number, "cv", or candidates with commas between them."""
     if text == "cv":
@@ -41,23 +51,40 @@ def share(text: str) -> float:
     return float(text)
 
 
+def level(text: str) -> float:
+    """A confidence level."""
+    if not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} does not lie between 0 and 1; for 90%, write 0.9")
+    return float(text)
+
+
 def parser() -> argparse.ArgumentParser:
     """The parser of the whole command line."""
     root = _Parser(prog="jaxlr", description="Logistic regression, from a table to predictions.")
+    root.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = root.add_subparsers(dest="command", required=True)
     for name, purpose, groups in (
         (
             "train",
             "fit a model to a table, score it and save it",
-            (_columns, _objective, _method, _results),
+            (_columns, _terms, _objective, _method, _results, _reading),
         ),
-        ("predict", "write a prediction for every row of a table", (_applying, _predictions)),
-        ("evaluate", "score a saved model on a labelled table", (_applying, _scoring)),
-        ("check", "compare the hand-derived gradient with autodiff on a table", (_columns,)),
+        (
+            "predict",
+            "write a prediction for every row of a table",
+            (_applying, _predictions, _reading),
+        ),
+        ("evaluate", "score a saved model on a labelled table", (_applying, _scoring, _reading)),
+        ("show", "describe a saved model", (_model,)),
+        (
+            "check",
+            "compare the hand-derived gradient with autodiff on a table",
+            (_columns, _reading),
+        ),
     ):
         command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
         command.add_argument("--json", action="store_true", help="print JSON, for programs")
-        for add in (*groups, _reading):
+        for add in groups:
             add(command)
     return root
 
@@ -94,6 +121,13 @@ def _columns(command: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="for every random choice (default: 0)")
 
 
+def _terms(command: argparse.ArgumentParser) -> None:
+    add, _ = _group(command, "the model")
+    add("--formula", help="such as 'low ~ age * smoke + log(lwt)'; it names the target too")
+    add("--trials", metavar="COLUMN", help="for grouped rows: the target counts successes in these")
+    add("--offset", metavar="COLUMN", help="added to the log-odds, for two classes")
+
+
 def _objective(command: argparse.ArgumentParser) -> None:
     add, _ = _group(command, "objective")
     add(
@@ -103,7 +137,7 @@ def _objective(command: argparse.ArgumentParser) -> None:
     )
     add("--l1", type=penalty, help="likewise, for sparse coefficients; makes the default of --l2 0")
     add("--firth", action="store_true", help="Firth's bias-reduced fit, for two classes")
-    add("--folds", type=int, default=5, help="for choosing a penalty (default: 5)")
+    add("--folds", type=int, help="for choosing a penalty (default: 5)")
     add("--class-weight", choices=("balanced",), help="give every class the same total weight")
     add("--no-standardize", dest="standardize", action="store_false", help="penalise in raw units")
     add("--no-intercept", dest="intercept", action="store_false", help="fit no intercept")
@@ -125,6 +159,10 @@ def _results(command: argparse.ArgumentParser) -> None:
     add("--model", metavar="OUT", help="where to save the model")
     add("--test-size", type=share, default=0.2, metavar="SHARE", help="to hold out (default: 0.2)")
     add("--plots", metavar="FOLDER", help="where to save plots")
+    add("--report", metavar="OUT", help="where to write the report with its plots, as one web page")
+    add("--threshold", type=share, metavar="P", help="for the positive class; saved (default: 0.5)")
+    add("--level", type=level, help="of the confidence intervals (default: 0.95)")
+    add("--clusters", metavar="COLUMN", help="rows that belong together, for errors and hold-out")
     add(
         "--cov",
         choices=("classical", "robust", "sampling"),
@@ -132,17 +170,21 @@ def _results(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _applying(command: argparse.ArgumentParser) -> None:
+def _model(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", metavar="MODEL", help="a file from jaxlr train or jaxlr.save")
+
+
+def _applying(command: argparse.ArgumentParser) -> None:
+    _model(command)
     command.add_argument("file", metavar="FILE", help=_TABLE)
     add, _ = _group(command, "deciding")
     add(
         "--threshold",
         type=share,
-        default=0.5,
         metavar="P",
-        help="for the positive class (default: 0.5)",
+        help="for the positive class (default: as in training, or 0.5)",
     )
+    add("--offset", metavar="COLUMN", help="added to the log-odds (default: as in training)")
     add(
         "--unseen",
         choices=("error", "average"),
@@ -166,6 +208,8 @@ def _scoring(command: argparse.ArgumentParser) -> None:
     add, _ = _group(command, "scoring")
     add("--target", metavar="COLUMN", help="the true labels (default: as in training)")
     add("--weights", metavar="COLUMN", help="how often each row counts (default: as in training)")
+    add("--trials", metavar="COLUMN", help="for grouped rows (default: as in training)")
+    add("--level", type=level, help="of the interval for the AUC (default: 0.95)")
     add("--plots", metavar="FOLDER", help="where to save plots")
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from jaxlr.cli import pictures, report
 from jaxlr.cli.applying import Application, SparseApplication, open_application
-from jaxlr.cli.files import require_safe
+from jaxlr.cli.files import require_safe, writing
 from jaxlr.cli.labelled import Roles, sparse_roles
+from jaxlr.cli.messages import tell
 from jaxlr.data.chunks import Given
 from jaxlr.data.factors import UNKNOWN, items, match
-from jaxlr.errors import listing
 from jaxlr.fitting.evaluation import find_outcomes, score
 from jaxlr.readers.conversion import Rule
 from jaxlr.readers.records import find_names
@@ -17,21 +17,25 @@ from jaxlr.readers.records import find_names
 
 def run(args: Namespace) -> int:
     """Runs the command."""
-    require_safe(pictures.existing(args.plots), [args.model, args.file])
+    require_safe(pictures.prepare(args), [args.model, args.file])
     application = open_application(args)
     fit, (roles, parts) = application.fit, _labelled_parts(application, args)
+    if args.level and len(fit.classes) > 2:
+        raise ValueError("--level is that of the AUC's interval, which needs two classes")
     outcomes = (find_outcomes(fit, part, args.unseen) for part in parts)
     scores = score(outcomes, fit.classes, args.threshold)
-    with pictures.saving(args.plots, scores):
-        title = f"Scores on {scores.outcomes.rows:,} rows of {args.file}"
-        title += f", weighted by {roles.weights}" * bool(roles.weights)
-        title += f", at threshold {args.threshold:g}" * (args.threshold != 0.5)
-        if skipped := scores.outcomes.skipped:
-            title += f"; {skipped:,} more lack a value or a label"
-    data = roles._asdict() | {"threshold": args.threshold}
-    report.show(
-        data | report.scores_data(scores) if args.json else [title, *report.scores_lines(scores)]
-    )
+    if args.plots:
+        drawn = pictures.draw(*pictures.of_scores(scores))
+        with writing(pictures.as_files(drawn, args.plots)):
+            tell(f"saving {len(drawn)} plots in {args.plots}")
+    title = f"Scores on {scores.outcomes.rows:,} rows of {args.file}"
+    title += f", weighted by {roles.weights}" * bool(roles.weights)
+    if skipped := scores.outcomes.skipped:
+        title += f"; {skipped:,} more lack a value or a label"
+    if args.json:
+        report.show(roles._asdict() | report.scores_data(scores, args))
+    else:
+        report.show(report.as_lines([], report.scores_sections(title, scores, args)))
     return 0
 
 
@@ -41,26 +45,29 @@ def _labelled_parts(
     if isinstance(application, SparseApplication):
         return sparse_roles(args), [Given(application.X, application.y)]
     roles, classes = _roles(application, args), items(application.fit.classes)
-    others = {roles.target: Rule("level", known=classes, categorical=True)}
-    if roles.weights:
-        others[roles.weights] = Rule("number")
+    others = dict.fromkeys(filter(None, roles), Rule("number"))
+    if not roles.trials:
+        others[roles.target] = Rule("level", known=classes, categorical=True)
     features = application.features(list(others))
-    if used := others.keys() & features:
-        raise ValueError(f"the target and the weights cannot be features, as {listing(used)} is")
+    roles.require_distinct(features)
     return roles, map(roles.split, application.chunks(features, others))
 
 
 def _roles(application: Application, args: Namespace) -> Roles:
     """As given, or as in training. Failing both, the target is the only column left over."""
-    names, remembered = application.names, application.remembered
+    fit, names, remembered = application.fit, application.names, application.remembered
     weights = args.weights or remembered.get("weights")
     if not args.weights and weights and match([weights], names) == [UNKNOWN]:
         weights = None
-    weights = weights and find_names([weights], names)[0]
-    if target := args.target or remembered.get("target"):
-        return Roles(find_names([target], names)[0], weights)
-    schema = application.fit.schema
-    spare = set(names) - {weights, *(application.features([]) if schema.named else schema.names)}
-    if len(spare) != 1:
+    others = (
+        weights and find_names([weights], names)[0],
+        application.column("offset", args, fit.settings.has_offset),
+        application.column("trials", args, fit.settings.has_trials),
+    )
+    response = fit.response if fit.response in names else None
+    if target := args.target or remembered.get("target") or response:
+        return Roles(find_names([target], names)[0], *others)
+    spare = set(names) - {*others, *(application.features([]) if fit.schema.named else fit.inputs)}
+    if len(spare) != 1 or fit.response:
         raise ValueError("name the column that holds the true labels with --target")
-    return Roles(spare.pop(), weights)
+    return Roles(spare.pop(), *others)

@@ -1,7 +1,7 @@
 """A file's labelled rows, checked and ready to train on."""
 
 from argparse import Namespace
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,10 @@ from jaxlr.cli.row_names import row_naming
 from jaxlr.data.census import Census, require_usable, take_census
 from jaxlr.data.chunks import Given, read_chunk
 from jaxlr.data.examples import IRIS
+from jaxlr.data.expressions import Column, columns_in, pieces
 from jaxlr.data.factors import UNKNOWN, in_order, items, match
 from jaxlr.data.features import Features, require_size
+from jaxlr.data.formula_syntax import read_formula
 from jaxlr.data.labels import as_classes, infer_classes
 from jaxlr.data.schema import Missing
 from jaxlr.errors import DataError, Fault, listing, place
@@ -34,14 +36,31 @@ class Roles(NamedTuple):
     """The columns that are not features."""
 
     target: str
-    weights: str | None
+    weights: str | None = None
+    offset: str | None = None
+    trials: str | None = None
+    clusters: str | None = None
 
     def split(self, frame: pd.DataFrame) -> Given:
-        """The features, the labels and the weights."""
-        weight = None if self.weights is None else _weights(frame[self.weights])
-        return Given(
-            frame.drop(columns=[name for name in self if name]), frame[self.target], weight
+        """The features, the labels, and the numbers that go with them."""
+        numbers = {"weight": self.weights, "offset": self.offset, "number of trials": self.trials}
+        weight, offset, trials = (
+            None if name is None else row_numbers(frame[name], role)
+            for role, name in numbers.items()
         )
+        if self.trials:
+            row_numbers(frame[self.target].dropna(), "number of successes")
+        X = frame.drop(columns=[name for name in self if name])
+        return Given(X, frame[self.target], weight, offset, trials)
+
+    def require_distinct(self, features: Iterable[str]) -> None:
+        """Refuses a column with two roles."""
+        roles = [*zip(self._fields, self, strict=True), *(("features", name) for name in features)]
+        first: dict[str, str] = {}
+        for role, name in roles:
+            if name and first.setdefault(name, role) != role:
+                words = "a feature" if role == "features" else f"the {role}"
+                raise ValueError(f"column {name!r} cannot be both the {first[name]} and {words}")
 
 
 class Labelled(NamedTuple):
@@ -55,6 +74,7 @@ class Labelled(NamedTuple):
     notes: list[str]
     habits: Habits = Habits()
     first_index: int | None = None  # That of the first column, in a LIBSVM file.
+    clusters: pd.Series | None = None
 
 
 def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
@@ -64,28 +84,57 @@ def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
     if isinstance(raw, SparseTable):
         return _sparse(raw, args)
     names = column_names(raw, options)
-    roles, references = _roles(args, names), _references(args.reference, names)
-    options = _with_columns(options, args, roles, references, raw)
+    response, named = _formula_names(formula := getattr(args, "formula", None))
+    roles, references = _roles(args, response, names), _references(args.reference, names)
+    features, dropped = find_names([*args.features, *named], names), find_names(args.drop, names)
+    roles.require_distinct(features)
+    if both := [name for name in dropped if name in (*roles, *features)]:
+        raise ValueError(f"--drop and another option both name {listing(both)}; keep one")
+    free = [name for name in names if name not in (*roles, *dropped)]
+    used = _formula_inputs(formula, free) if formula else features or free
+    columns = [*used, *filter(None, roles)] if formula or features else None
+    options = options._replace(columns=columns, drop=dropped)
+    options = _with_categories(options, args, roles, references, raw)
     table = survey(raw, options, chunk_rows(raw) if stream else None)
     if any(fault.column in roles or fault.kind == "units row" for fault in table.problems):
         raise DataError(table.problems)
-    chosen = {*roles, *find_names([*args.features, *options.categorical], names)}
-    left_out = _row_names(next(table.chunks()), chosen, names[0] if not raw.names[0] else None)
+    chosen = {*features, *find_names(options.categorical, names)}
+    left_out = _row_names(
+        next(table.chunks()), roles, chosen, names[0] if not raw.names[0] else None
+    )
     parts = _remembered(lambda: map(roles.split, table.chunks(left_out)), stream)
     census, classes = _checked(parts, args.missing, table.problems, roles.target)
+    if not (census.layout.names or formula):
+        raise ValueError(f"the table has no column but {roles.target!r}; is --separator needed?")
     levels = _levels(census, references, find_names(options.categorical, names))
-    ordered = _remembered(lambda: (_with_levels(part, levels) for part in parts()), stream)
+    subtracted = [name for name in named if name not in used]  # As in "y ~ . - id".
+    ordered = _remembered(lambda: (_completed(p, levels, subtracted) for p in parts()), stream)
     classes = _positive_last(classes, args.positive)
-    notes = [*raw.notes, *(worded(note, args) for note in table.notes)]
-    return Labelled(ordered, roles, classes, census, left_out, notes, raw.habits)
+    clusters = _cluster_ids(next(table.chunks())[roles.clusters]) if roles.clusters else None
+    unused = pd.Index(free).difference(used, sort=False).tolist()
+    notes = [*_left_out_notes(left_out, unused, args), *raw.notes]
+    notes += [worded(note, args) for note in table.notes]
+    return Labelled(ordered, roles, classes, census, left_out, notes, raw.habits, clusters=clusters)
+
+
+def _left_out_notes(left_out: dict[str, str], unused: list[str], args: Namespace) -> Iterator[str]:
+    chooser = "--formula" if getattr(args, "formula", None) else "--features"
+    for name, why in left_out.items():
+        yield f"left out {name!r}, which {why}; {chooser} can keep it"
+    if args.drop:
+        yield f"left out {listing(args.drop, len(args.drop))}, as --drop asks"
+    if unused:
+        yield f"left out {listing(unused, 20)}, which {chooser} does not use"
 
 
 def sparse_roles(args: Namespace) -> Roles:
     """A LIBSVM file has its own labels, and no other column that an option could name."""
-    flags = ("weights", "features", "drop", "categorical", "reference", "names", "missing_values")
-    if given := [name for name in flags if getattr(args, name, None)]:
+    flags = "formula features drop categorical reference names missing_values keep_levels case"
+    if given := [
+        name for name in (*Roles._fields[1:], *flags.split()) if getattr(args, name, None)
+    ]:
         raise ValueError(f"--{given[0].replace('_', '-')} does not apply to a LIBSVM file")
-    return Roles(find_names([args.target or LABEL], [LABEL])[0], None)
+    return Roles(find_names([getattr(args, "target", None) or LABEL], [LABEL])[0])
 
 
 def _sparse(table: SparseTable, args: Namespace) -> Labelled:
@@ -106,18 +155,32 @@ def _remembered(parts: Parts, stream: bool) -> Parts:
     return parts if stream else list(parts()).copy
 
 
-def _roles(args: Namespace, names: list[str]) -> Roles:
-    target = args.target or (None if args.file else "species")
-    if target is None:
+def _formula_names(formula: str | None) -> tuple[str | None, list[str]]:
+    """A formula's response, and the columns that its right side names."""
+    if formula is None:
+        return None, []
+    found = list(pieces(formula))
+    signs = [piece if tree is None else None for piece, tree in found]
+    if "~" not in signs[:2] or (signs[0] != "~" and not isinstance(found[0][1], Column)):
+        raise ValueError("--formula takes a column, a ~ and the terms, as in 'y ~ a + b'")
+    response = None if signs[0] == "~" else found.pop(0)[1].name
+    return response, [name for _, tree in found for name in columns_in(tree)]
+
+
+def _formula_inputs(formula: str, names: list[str]) -> list[str]:
+    """The columns that its terms read. The others are neither read nor checked."""
+    header = pd.DataFrame(columns=list(dict.fromkeys(names)))
+    return list(read_formula(formula, header, has_labels=True, intercept=True).inputs.names)
+
+
+def _roles(args: Namespace, response: str | None, names: list[str]) -> Roles:
+    given = {role: getattr(args, role, None) for role in Roles._fields}
+    given["target"] = args.target or response or (None if args.file else "species")
+    if given["target"] is None:
         raise ValueError(f"name the column to predict with --target: one of {listing(names, 30)}")
-    roles = Roles(
-        find_names([target], names)[0], args.weights and find_names([args.weights], names)[0]
-    )
-    features, dropped = (set(find_names(given, names)) for given in (args.features, args.drop))
-    if roles.target in {roles.weights, *features} or set(roles) & dropped:
-        raise ValueError("the target and the weights cannot also be features, or be dropped")
-    if both := features & dropped:
-        raise ValueError(f"--features and --drop both name {listing(sorted(both))}; keep one")
+    roles = Roles(**{role: find_names([name], names)[0] for role, name in given.items() if name})
+    if response and find_names([response], names) != [roles.target]:
+        raise ValueError(f"--target is {args.target!r}, but --formula has {response!r}; keep one")
     return roles
 
 
@@ -128,34 +191,46 @@ def _references(settings: list[str], names: list[str]) -> dict[str, str]:
     return {find_names([column], names)[0]: level for column, level in pairs}
 
 
-def _with_columns(
+def _with_categories(
     options: Options, args: Namespace, roles: Roles, references: dict[str, str], raw: Raw
 ) -> Options:
     """Labels such as 007 and TRUE are categories, so that they keep their spelling."""
     labels = raw.samples[column_names(raw, options).index(roles.target)] if raw.samples else ()
-    codes = [roles.target] * any(is_code(label) or truth(label) is not None for label in labels)
-    return options._replace(
-        columns=[*args.features, *filter(None, roles)] if args.features else None,
-        drop=args.drop,
-        categorical=[*args.categorical, *references, *codes],
+    spelled = any(is_code(label) or truth(label) is not None for label in labels)
+    codes = [roles.target] * (spelled and not roles.trials) + [roles.clusters] * bool(
+        roles.clusters
     )
+    return options._replace(categorical=[*args.categorical, *references, *filter(None, codes)])
 
 
-def _row_names(frame: pd.DataFrame, chosen: set[str | None], unnamed: str | None) -> dict[str, str]:
+def _row_names(
+    frame: pd.DataFrame, roles: Roles, chosen: set[str], unnamed: str | None
+) -> dict[str, str]:
     """A table's only feature stays, whatever it looks like."""
-    free = {str(name): column for name, column in frame.items() if name not in chosen}
+    free = {str(name): column for name, column in frame.items() if name not in {*roles, *chosen}}
+    n_features = sum(name not in roles for name in frame)
     found = {name: row_naming(column, name == unnamed) for name, column in free.items()}
     left_out = {name: how for name, how in found.items() if how}
-    return left_out if len(left_out) < frame.shape[1] - 1 else {}
+    return left_out if len(left_out) < n_features else {}
 
 
-def _weights(column: pd.Series) -> np.ndarray:
+def row_numbers(column: pd.Series, role: str) -> np.ndarray:
+    """A column of weights, trials or offsets. Only an offset may be below 0."""
     values = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
-    if (bad := ~np.isfinite(values) | (values < 0)).any():
+    signed = role == "offset"
+    if (bad := ~np.isfinite(values) | (values < (-np.inf if signed else 0))).any():
         where = place(row := int(bad.argmax()), column.index)
-        fault = f"the weight in {where} of column {column.name!r} is {column.iloc[row]}"
-        raise DataError([Fault("weight", None, fault, "it must be a number, at least 0")])
+        fault = f"the {role} in {where} of column {column.name!r} is {column.iloc[row]}"
+        advice = "it must be a number" + ", at least 0" * (not signed)
+        raise DataError([Fault(role, None, fault, advice)])
     return values
+
+
+def _cluster_ids(column: pd.Series) -> pd.Series:
+    if column.hasnans:
+        where = place(int(column.isna().argmax()), column.index)
+        raise ValueError(f"the cluster in {where} of column {column.name!r} is missing; fill it in")
+    return column
 
 
 def _checked(
@@ -174,14 +249,14 @@ def _checked(
     except DataError as error:
         problems += [problem for problem in error.problems if problem.column not in empty]
     try:
-        if census.n_rows:
+        if census.has_trials:
+            classes = np.arange(2)
+        elif census.n_rows:
             classes = infer_classes(labels.weights, census.n_rows, labels.declared, name)
     except DataError as error:
         problems += error.problems
     if problems:
         raise DataError(problems)
-    if not census.layout.names:
-        raise ValueError(f"the table has no column but {target!r}; is --separator needed?")
     whole = [int(c) if isinstance(c, float) and c.is_integer() else c for c in items(classes)]
     return census, as_classes(whole)
 
@@ -225,8 +300,11 @@ def _levels(
     return levels
 
 
-def _with_levels(part: Given, levels: dict[str, list[Hashable]]) -> Given:
+def _completed(part: Given, levels: dict[str, list[Hashable]], unread: list[str]) -> Given:
+    """With the whole file's levels, and a stand-in for each column that is named but not read."""
     X = part.X.copy(deep=False)
+    for name in unread:
+        X[name] = 0
     for name, values in levels.items():
         X[name] = X[name].astype("category").cat.set_categories(values)
     return part._replace(X=X)

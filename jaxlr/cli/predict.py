@@ -14,6 +14,7 @@ import pandas as pd
 from jaxlr.cli import report
 from jaxlr.cli.applying import Application, SparseApplication, open_application
 from jaxlr.cli.files import require_safe
+from jaxlr.cli.labelled import row_numbers, sparse_roles
 from jaxlr.cli.messages import tell
 from jaxlr.data.factors import items
 from jaxlr.errors import listing, printable
@@ -25,7 +26,7 @@ from jaxlr.readers.conversion import Rule
 from jaxlr.readers.raw import Block
 from jaxlr.readers.records import find_names
 
-Parts = Iterable[tuple[Any, pd.DataFrame]]  # Features, and the columns to carry along.
+Parts = Iterable[tuple[Any, Any, pd.DataFrame]]  # Features, offsets, and columns to carry along.
 
 _FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -37,9 +38,10 @@ def run(args: Namespace) -> int:
     require_safe([output], [args.model, args.file])
     application, counts = open_application(args), Counter(rows=0, blank=0)
     if isinstance(application, SparseApplication):
+        sparse_roles(args)
         parts = _sparse_parts(application, args.id)
     else:
-        parts = _table_parts(application, args.id)
+        parts = _table_parts(application, args)
     frames = _predictions(application.fit, parts, args, counts)
     with replacing(output) if output else nullcontext(sys.stdout.buffer) as stream:
         if args.json and not output:
@@ -60,10 +62,10 @@ def _predictions(
 ) -> Iterator[pd.DataFrame]:
     classes = items(fit.classes)
     heads = [f"p_{label}" for label in classes]
-    for X, ids in parts:
+    for X, offset, ids in parts:
         if clashes := {"prediction", *heads}.intersection(ids):
             raise ValueError(f"--id cannot carry {listing(clashes)}, which the output has already")
-        z = predict_logits(fit, X, unseen=args.unseen)
+        z = predict_logits(fit, X, offset=offset, unseen=args.unseen)
         chosen = choose_classes(z, args.threshold)
         result = pd.DataFrame(to_probabilities(z, fit.params.coef.dtype), ids.index, heads)
         labels = pd.Index(classes, dtype=object, tupleize_cols=False)
@@ -75,18 +77,24 @@ def _predictions(
 
 def _sparse_parts(application: SparseApplication, ids: list[str]) -> Parts:
     labels = application.y.to_frame()
-    return [(application.X, labels[find_names(ids, list(labels))])]
+    return [(application.X, None, labels[find_names(ids, list(labels))])]
 
 
-def _table_parts(application: Application, ids: list[str]) -> Parts:
-    """Each chunk, and its carried columns as written. Those that are features are read twice."""
-    carried = list(dict.fromkeys(find_names(ids, application.names)))
-    features, verbatim = application.features(carried), dict.fromkeys(carried, Rule("verbatim"))
-    frames = _telling_gaps(application, features, verbatim)
-    if verbatim.keys() & features:
+def _table_parts(application: Application, args: Namespace) -> Parts:
+    """Each chunk, and its carried columns as written. Those that the model uses are read twice."""
+    carried = list(dict.fromkeys(find_names(args.id, application.names)))
+    offset = application.column("offset", args, application.fit.settings.has_offset)
+    numbers = {offset: Rule("number")} if offset else {}
+    features = application.features([*carried, *numbers])
+    verbatim = dict.fromkeys(carried, Rule("verbatim"))
+    frames = _telling_gaps(application, features, verbatim | numbers)
+    pairs: Iterable[tuple[pd.DataFrame, pd.DataFrame]] = ((frame, frame) for frame in frames)
+    if verbatim.keys() & {*features, *numbers}:
         pairs = zip(frames, application.read(verbatim), strict=True)
-        return ((frame[features], written[carried]) for frame, written in pairs)
-    return ((frame[features], frame[carried]) for frame in frames)
+    return (
+        (frame[features], offset and row_numbers(frame[offset], "offset"), written[carried])
+        for frame, written in pairs
+    )
 
 
 def _telling_gaps(

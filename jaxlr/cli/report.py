@@ -1,35 +1,33 @@
-"""What the commands print: lines for people, and the same facts as JSON."""
+"""What the commands report: facts and sections for people, and the same as JSON."""
 
 import json
 import math
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlr.cli.labelled import Labelled
 from jaxlr.data.factors import items
 from jaxlr.data.weights import READ_AS
 from jaxlr.errors import listing, printable
+from jaxlr.fitting.display import Cells, as_text, tabulate
 from jaxlr.fitting.evaluation import Scores, score
 from jaxlr.fitting.result import Fit
 
-_WIDTH, _MOST_TERMS, _MOST_CLASSES = 100, 120, 40
-_SCORE_NAMES = {"log_loss": "log-loss", "auc": "AUC", "brier": "Brier score"}
+Fact = tuple[str, str]  # A label and its text.
+
+_MOST_TERMS, _MOST_CLASSES = 120, 40
+_SCORE_NAMES = {"log_loss": "log-loss", "auc": "AUC", "brier": "Brier score", "f1": "F1"}
 
 
-class Training(NamedTuple):
-    """All that `jaxlr train` reports."""
+class Section(NamedTuple):
+    """A table under a title. A `Summary` lays itself out, and stands in for both."""
 
-    args: Namespace
-    labelled: Labelled
-    fit: Fit
-    scores: Scores
-    held_out: bool
-    summary: Any
-    no_summary: str | None
-    warnings: list[str]
+    title: str
+    cells: Cells | None = None
+    notes: Sequence[str] = ()
+    summary: Any = None
 
 
 def show(report: dict[str, Any] | Iterable[str]) -> None:
@@ -52,18 +50,127 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def table(rows: Sequence[Any], columns: Sequence[Any], values: Any, form: str) -> Iterator[str]:
-    """Aligned numbers, in several blocks if they are too wide for one."""
-    stub = ["", *map(printable, rows)]
-    lines = margin = [f"  {name:{max(map(len, stub))}}" for name in stub]
-    for head, numbers in zip(columns, np.transpose(values), strict=True):
-        cells = [printable(head), *("-" if np.isnan(x) else format(x, form) for x in numbers)]
-        width = max(map(len, cells)) + 2
-        if lines is not margin and len(lines[0]) + width > _WIDTH:
-            yield from [*lines, ""]
-            lines = margin
-        lines = [line + cell.rjust(width) for line, cell in zip(lines, cells, strict=True)]
-    yield from lines
+def as_lines(facts: Iterable[Fact], sections: Iterable[Section]) -> list[str]:
+    """A report for a terminal."""
+    lines = [f"{label + ':':11}{text}" for label, text in facts]
+    for title, cells, notes, summary in sections:
+        lines += [""] * bool(lines) + (str(summary).splitlines() if summary else [title])
+        lines += [*(as_text(cells) if cells else ()), *(f"  {note}" for note in notes)]
+    return lines
+
+
+def model_data(fit: Fit) -> dict[str, Any]:
+    """A model, for JSON."""
+    settings, cv = ("l2", "l1", "firth", "standardize", "intercept", "weight_kind"), fit.cv
+    return {
+        "status": fit.status,
+        "converged": fit.converged,
+        "steps": fit.steps,
+        "loss": fit.loss,
+        "gap": fit.gap,
+        "classes": fit.classes,
+        "formula": fit.formula,
+        "features": fit.inputs,
+        **fit.counts._asdict(),
+        **{name: getattr(fit.settings, name) for name in settings},
+        "coefficients": dict(zip(*fit.contrasts(), strict=True)),
+        "references": _references(fit),
+        "cv": cv and {name: getattr(cv, name) for name in ("penalty", "grid", "loss", "one_se")},
+    }
+
+
+def model_facts(fit: Fit, source: str, remembered: Mapping[str, Any]) -> Iterator[Fact]:
+    """A model's data, columns, objective and status. `remembered` is saved beside it."""
+    rows, dropped, imputed = fit.counts[:3]
+    gaps = f"; {dropped:,} more dropped for missing values" * bool(dropped)
+    gaps += f"; {imputed:,} missing values imputed" * bool(imputed)
+    if fit.status != "given":
+        yield "Data", f"{source}{rows:,} rows{gaps}"
+    target = remembered.get("target") or fit.response or "unnamed"
+    positive = f"; {items(fit.classes)[1]!r} is positive" * (len(fit.classes) == 2)
+    if fit.settings.has_trials:
+        trials = remembered.get("trials") or "each row's"
+        yield "Target", f"{target} successes (class 1) in {trials} trials"
+    else:
+        yield "Target", f"{target}, with classes {listing(fit.classes)}{positive}"
+    if fit.formula:
+        yield "Formula", fit.formula
+    yield "Features", listing(fit.inputs, 20)
+    if kind := fit.settings.weight_kind:
+        weights = remembered.get("weights") or "unnamed"
+        yield "Weights", f"{weights}, read as {READ_AS[kind]} (--weight-kind)"
+    if fit.settings.has_offset:
+        yield "Offset", f"{remembered.get('offset') or 'unnamed'}, added to the log-odds"
+    if (threshold := remembered.get("threshold")) is not None:
+        yield "Threshold", f"the positive class from a probability of {threshold:g}"
+    if fit.status == "given":
+        yield "Status", "made from given parameters"
+        return
+    yield "Objective", ", ".join(_objective(fit, remembered.get("default_penalty") is True))
+    proof = "" if fit.gap is None else f", proved within {fit.gap:.1e} of the optimum"
+    yield "Status", f"{fit.status} after {fit.steps:,} steps, loss {fit.loss:.6g}{proof}"
+
+
+def _objective(fit: Fit, is_default: bool) -> Iterator[str]:
+    settings, cv = fit.settings, fit.cv
+    yield f"{'mean' if settings.reduction == 'mean' else 'summed'} cross-entropy"
+    for name, value in (("l2", settings.l2), ("l1", settings.l1)):
+        if cv and cv.penalty == name and cv.one_se is not None:
+            yield (
+                f"{name} = {value:.4g} by {cv.fold_loss.shape[1]}-fold cross-validation "
+                f"(the one-standard-error rule would give {cv.one_se:.4g})"
+            )
+        elif value:
+            yield f"{name} = {'1/n = ' * is_default}{value:.4g}"
+    if not (settings.l2 or settings.l1 or cv):
+        yield "Firth's penalty" if settings.firth else "no penalty"
+    yield from ["rows weighted"] * settings.weighted
+    yield from ["classes weighted"] * (settings.class_weight is not None)
+    yield f"numeric features {'not ' * (not settings.standardize)}standardised"
+
+
+def _references(fit: Fit) -> dict[str, Any]:
+    levels = list(fit.schema.categories.items())[0 if fit.settings.intercept else 1 :]
+    return {name: values[0] for name, (values, _) in levels}
+
+
+def coefficient_sections(fit: Fit, summary: Any = None) -> Iterator[Section]:
+    """The coefficients and odds ratios, with their standard errors if there is a `summary`."""
+    levels = ", ".join(f"{name}[{level}]" for name, level in _references(fit).items())
+    notes = [f"Reference levels: {levels}"] * bool(levels)
+    if summary:
+        yield Section("Coefficients and odds ratios", None, notes, summary)
+        return
+    (names, values), classes = fit.contrasts(), items(fit.classes)[:_MOST_CLASSES]
+    if len(names) > _MOST_TERMS or len(fit.classes) > _MOST_CLASSES:
+        notes.append(f"... --json has all {values.size:,} coefficients.")
+    names, values = names[:_MOST_TERMS], values[:_MOST_TERMS]
+    title = "Coefficients, in the file's own units"
+    notes.insert(0, f"They are {fit.comparison()}.")
+    with np.errstate(over="ignore"):
+        if values.ndim == 1:
+            both = np.column_stack([values, np.exp(values)])
+            yield Section(title, tabulate(names, ["coef", "odds ratio"], both, ".5g"), notes)
+            return
+        values = values[:, :_MOST_CLASSES]
+        ratios = np.exp(values[:, 1:] - values[:, :1])
+    yield Section(title, tabulate(names, classes, values, ".5g"), notes)
+    title = f"Odds ratios of each class against {classes[0]!r}"
+    yield Section(title, tabulate(names, classes[1:], ratios, ".5g"))
+
+
+def term_section(summary: Any) -> Section:
+    """The test of each term, or why there is none."""
+    try:
+        tests = summary.terms
+    except ValueError as error:
+        return Section("Tests of terms", notes=[str(error)])
+    columns, remarks = ["chi2", "df", "p"], tests.get("note", {})
+    notes = ["Each term is added to the terms that do not contain it (type II)."]
+    notes += [f"{term}: {note}" for term, note in remarks.items() if note]
+    return Section(
+        "Tests of terms", tabulate(tests.index, columns, tests[columns].to_numpy(), ".4g"), notes
+    )
 
 
 def _baseline(scores: Scores) -> Scores:
@@ -74,140 +181,63 @@ def _baseline(scores: Scores) -> Scores:
     return score([scores.outcomes._replace(logits=logits)], scores.classes)
 
 
-def scores_data(scores: Scores) -> dict[str, Any]:
-    """The scores, the baseline's, and the confusion matrix."""
+def _uncertainty(scores: Scores, args: Namespace) -> dict[str, Any]:
+    """DeLong's interval assumes independent rows, which those of a cluster are not."""
+    if len(scores.classes) > 2:
+        return {"auc_interval": None, "calibration": None}
+    clustered = getattr(args, "clusters", None)
+    interval = (np.nan, np.nan) if clustered else scores.auc_interval(args.level or 0.95)
+    return {"auc_interval": interval, "calibration": scores.calibration()._asdict()}
+
+
+def scores_data(scores: Scores, args: Namespace) -> dict[str, Any]:
+    """The scores, the baseline's, and the confusion matrix, for JSON."""
     counts = {"rows": scores.outcomes.rows, "skipped": scores.outcomes.skipped}
     return {
         "classes": scores.classes,
+        "threshold": scores.threshold,
         "scores": scores.by_name() | counts,
+        **_uncertainty(scores, args),
         "baseline": _baseline(scores).by_name(),
         "confusion": scores.confusion,
     }
 
 
-def scores_lines(scores: Scores) -> Iterator[str]:
+def scores_sections(title: str, scores: Scores, args: Namespace) -> Iterator[Section]:
     """The same, for people."""
     own, classes = scores.by_name(), items(scores.classes)
     values = np.transpose([list(own.values()), list(_baseline(scores).by_name().values())])
     names = [_SCORE_NAMES.get(name, name) for name in own]
-    yield from table(names, ["model", "majority-class baseline"], values, ".4f")
-    whose = f"for {classes[1]!r}" if len(classes) == 2 else "means over the classes"
-    yield f"  AUC, precision and recall are {whose}."
-    yield ""
-    if len(classes) > _MOST_CLASSES:
-        yield "The confusion matrix is too large to print; --json has it."
-        return
-    yield "Confusion matrix (true classes down, predicted across)"
-    form = "d" if scores.confusion.dtype.kind == "i" else ".6g"
-    yield from table(classes, classes, scores.confusion, form)
-
-
-def training_data(training: Training) -> dict[str, Any]:
-    """The report of `jaxlr train --json`."""
-    args, labelled, fit, scores, held_out, summary, *_ = training
-    settings = ("l2", "l1", "firth", "standardize", "intercept", "weight_kind")
-    return {
-        "status": fit.status,
-        "converged": fit.converged,
-        "steps": fit.steps,
-        "loss": fit.loss,
-        "gap": fit.gap,
-        "target": labelled.roles.target,
-        "features": fit.schema.names,
-        "left_out": list(labelled.left_out),
-        **fit.counts._asdict(),
-        **{name: getattr(fit.settings, name) for name in settings},
-        "test_size": args.test_size * held_out,
-        **scores_data(scores),
-        "coefficients": dict(zip(*fit.contrasts(), strict=True)),
-        "references": _references(fit),
-        "summary": summary and summary.table.reset_index().to_dict("records"),
-        "cv": fit.cv and {"penalty": fit.cv.penalty, "grid": fit.cv.grid, "loss": fit.cv.loss},
-        "notes": _notes(training),
-        "warnings": training.warnings,
-        "model": args.model,
-    }
-
-
-def training_lines(training: Training) -> Iterator[str]:
-    """The report of `jaxlr train`."""
-    args, labelled, fit, scores, held_out, summary, *_ = training
-    rows, dropped, imputed = fit.counts[:3]
-    gaps = f"; {dropped:,} more dropped for missing values" * bool(dropped)
-    gaps += f"; {imputed:,} missing values imputed" * bool(imputed)
-    positive = f"; {items(fit.classes)[1]!r} is positive" * (len(fit.classes) == 2)
-    yield f"Data:      {args.file or 'the bundled Iris table'}, {rows:,} rows{gaps}"
-    yield f"Target:    {labelled.roles.target}, with classes {listing(fit.classes)}{positive}"
-    yield f"Features:  {listing(fit.schema.names, 20)}"
-    if kind := fit.settings.weight_kind:
-        yield f"Weights:   {labelled.roles.weights}, read as {READ_AS[kind]} (--weight-kind)"
-    yield f"Objective: {_objective(fit, args)}"
-    proof = "" if fit.gap is None else f", proved within {fit.gap:.1e} of the optimum"
-    yield f"Status:    {fit.status} after {fit.steps:,} steps, loss {fit.loss:.6g}{proof}"
-    yield from (f"Note:      {note}" for note in _notes(training))
-    yield ""
-    if held_out:
-        size = f"{scores.outcomes.rows:,} rows"
-        if kind == "counts":
-            size = f"{scores.confusion.sum():,.12g} counted in {size}"
-        yield (
-            f"Scores on a stratified {100 * args.test_size:g}% ({size}, "
-            f"seed {args.seed}), held out from a fit to the rest"
+    whose = f"for class {classes[1]!r}" if len(classes) == 2 else "means over the classes"
+    notes = [f"AUC, precision, recall, specificity and F1 are {whose}."]
+    interval, line = _uncertainty(scores, args).values()
+    if interval and np.isfinite(interval).all():
+        level = f"{100 * (args.level or 0.95):g}%"
+        notes.append(
+            "DeLong's {} interval for the AUC is {:.4f} to {:.4f}.".format(level, *interval)
         )
-    else:
-        yield "Scores on the training rows, which flatter the model: none was held out"
-    yield from scores_lines(scores)
-    yield ""
-    yield from str(summary).splitlines() if summary else _coefficient_lines(fit)
-    if references := _references(fit):
-        yield "  Reference levels: " + ", ".join(f"{k}[{v}]" for k, v in references.items())
-    yield ""
-    saved = f"saved to {args.model}" if args.model else "not saved; --model OUT saves it"
-    yield f"The model was {'refit' if held_out else 'fit'} on all {rows:,} rows and {saved}."
-
-
-def _objective(fit: Fit, args: Namespace) -> str:
-    settings, terms = fit.settings, ["mean cross-entropy"]
-    for name, value in (("l2", settings.l2), ("l1", settings.l1)):
-        if fit.cv and fit.cv.penalty == name:
-            terms.append(f"{name} = {value:.4g} by {args.folds}-fold cross-validation")
-        elif value:
-            terms.append(f"{name} = {'1/n = ' * (getattr(args, name) is None)}{value:.4g}")
-    if len(terms) == 1:
-        terms.append("Firth's penalty" if settings.firth else "no penalty")
-    terms += [f"rows weighted by {args.weights}"] * settings.weighted
-    terms += ["classes balanced"] * (settings.class_weight is not None)
-    return ", ".join(
-        [*terms, f"numeric features {'not ' * (not settings.standardize)}standardised"]
+    if line and np.isfinite(line["slope"]):
+        notes.append(
+            "Calibration slope {slope:.3f} (ideally 1), intercept {intercept:.3f} (0).".format(
+                **line
+            )
+        )
+    title += f", at threshold {scores.threshold:g}" * (scores.threshold != 0.5)
+    yield Section(
+        title, tabulate(names, ["model", "majority-class baseline"], values, ".4f"), notes
     )
+    if len(classes) > _MOST_CLASSES:
+        yield Section("The confusion matrix is too large to print; --json has it.")
+        return
+    cells = tabulate(
+        classes, classes, scores.confusion, ".12g" if scores.outcomes.counts else ".6g"
+    )
+    yield Section("Confusion matrix (true classes down, predicted across)", cells)
 
 
-def _notes(training: Training) -> list[str]:
-    left_out = [
-        f"left out {name!r}, which {why}; --features can keep it"
-        for name, why in training.labelled.left_out.items()
-    ]
-    if dropped := training.args.drop:
-        left_out.append(f"left out {listing(dropped, len(dropped))}, as --drop asks")
-    if training.args.features:
-        left_out.append("left out any column that --features does not name")
-    return [*left_out, *filter(None, [*training.labelled.notes, training.no_summary])]
-
-
-def _references(fit: Fit) -> dict[str, Any]:
-    levels = list(fit.schema.categories.items())[0 if fit.settings.intercept else 1 :]
-    return {name: values[0] for name, (values, _) in levels}
-
-
-def _coefficient_lines(fit: Fit) -> Iterator[str]:
-    names, values = fit.contrasts()
-    shown = values[:_MOST_TERMS]
-    yield "Coefficients, in the file's own units"
-    if values.ndim == 1:
-        with np.errstate(over="ignore"):
-            columns, shown = ["coef", "odds ratio"], np.column_stack([shown, np.exp(shown)])
-    else:
-        columns, shown = items(fit.classes)[:_MOST_CLASSES], shown[:, :_MOST_CLASSES]
-    yield from table(names[:_MOST_TERMS], columns, shown, ".5g")
-    if len(names) > _MOST_TERMS or len(fit.classes) > _MOST_CLASSES:
-        yield f"  ... --json has all {values.size:,} coefficients."
+def threshold_sections(scores: Scores) -> Iterator[Section]:
+    """For two classes, the same rows' scores at other thresholds."""
+    if len(scores.classes) == 2:
+        table = scores.by_threshold().loc[:, "accuracy":].rename(columns=_SCORE_NAMES)
+        cells = tabulate(table.index, table.columns, table.to_numpy(), ".4f")
+        yield Section("The same scores by threshold", cells)

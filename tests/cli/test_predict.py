@@ -155,7 +155,10 @@ def test_after_decimal_commas_a_point_may_mark_thousands(jaxlr_, people):
 
 
 def test_a_feature_cannot_be_the_target(jaxlr_, fit):
-    assert "cannot be features, as 'town' is" in jaxlr_("evaluate m people.csv --target town").err
+    assert (
+        "'town' cannot be both the target and a feature"
+        in jaxlr_("evaluate m people.csv --target town").err
+    )
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")

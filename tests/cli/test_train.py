@@ -59,7 +59,7 @@ def test_cross_validation_picks_the_best_of_its_curve(jaxlr_, people, penalty):
 
 def test_plots_are_saved(jaxlr_, people):
     assert jaxlr_(f"{TRAIN} --l2 1,0.1 --plots a/b").status == 0
-    assert len(list(Path("a/b").glob("*.png"))) == 7
+    assert len(list(Path("a/b").glob("*.png"))) == 9
 
 
 def test_a_weight_counts_as_copies(jaxlr_, people):
@@ -165,6 +165,21 @@ def test_raw_titanic_takes_two_runs(jaxlr_, data_folder):
         (f"{TRAIN} --l2 some", "--l2"),
         (f"{TRAIN} --firth --l2 1", "firth is a penalty"),
         (f"{TRAIN} --cov robust", "pass --l2 0"),
+        (f"{TRAIN} --clusters town", "pass --l2 0"),
+        (f"{TRAIN} --clusters town --l2 0 --cov classical", "cannot be classical"),
+        (f"{TRAIN} --clusters town --l2 0 --stream", "--stream"),
+        (f"{TRAIN} --l2 0 --cov robust --class-weight balanced", "no valid standard errors"),
+        (f"{TRAIN} --level 95", "write 0.9"),
+        (f"{TRAIN} --offset town", "offset in line 2 of column 'town'"),
+        (f"{TRAIN} --offset age --weights age", "both the weights and the offset"),
+        (f"{TRAIN} --formula town~age", "--target is 'sick', but --formula has 'town'"),
+        (f"{TRAIN} --formula sick~age --features town", "leave out --features"),
+        (f"{TRAIN} --formula sick~weight", "no column 'weight'"),
+        (f"{TRAIN} --formula age", "a column, a ~ and the terms"),
+        (f"{TRAIN} --report m", "two outputs"),
+        (f"{TRAIN} --report people.csv", "also an input"),
+        ("train people.csv --target town --threshold 0.5", "--threshold needs two classes"),
+        ("train people.csv --target town --level 0.9", "two classes or --l2 0"),
         (f"{TRAIN} --stream --missing impute", "--stream"),
         (f"{TRAIN} --learning-rate 1e6 --epochs 9", "diverged"),
         (f"{TRAIN} --model ./people.csv", "also an input"),

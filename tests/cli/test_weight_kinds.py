@@ -48,13 +48,14 @@ def test_the_report_says_how_weights_were_read_and_gives_the_gap(jaxlr_, report)
     assert f"proved within {data['gap']:.1e}" in text
 
 
-def test_training_with_errors_and_predicting_do_not_import_jax(tmp_path):
+def test_training_with_errors_and_predicting_import_nothing_slow(tmp_path):
     table, model = str(tmp_path / "t.csv"), str(tmp_path / "m")
     TABLE.to_csv(table, index=False)
     train = ["train", table, "--target", "y", "--weights", "w", "--l2", "0", "--model", model]
+    slow = {"jax", "jinja2", "matplotlib", "formulaic", "scipy.stats"}
     program = (
         "import sys; from jaxlr.cli import main; "
-        f"print(main({train}), main({['predict', model, table]}), 'jax' in sys.modules)"
+        f"print(main({train}), main({['predict', model, table]}), bool({slow} & {{*sys.modules}}))"
     )
     out = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
     assert "classical standard errors" in out and out.endswith("0 0 False\n")
