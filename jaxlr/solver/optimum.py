@@ -26,7 +26,8 @@ from jaxlr.solver.verdict import Goal, Iterate, judge
 from jaxlr.storage.table import Table
 
 MAX_STEPS = 10_000
-_NEWTON_STEPS, _INTERIOR_STEPS = 12, 600
+_NEWTON_STEPS = 40  # Each takes a saturating logit about 1 further.
+_INTERIOR_STEPS, _INTERIOR_PROOFS = 600, 12
 
 
 def optimum(
@@ -169,7 +170,7 @@ def _interior(problem: Problem, last: Iterate, goal: Goal, schedule: Schedule) -
     path = islice(central_path(problem, last.point, goal, schedule), _INTERIOR_STEPS)
     for count, iterate in enumerate(path, 1):
         proofs += bool(iterate.status)
-        if iterate.meets(goal) or proofs == _NEWTON_STEPS:
+        if iterate.meets(goal) or proofs == _INTERIOR_PROOFS:
             return iterate
         if iterate.status or (not proofs and iterate.at.value < best.at.value):
             best = iterate

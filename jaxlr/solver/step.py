@@ -46,7 +46,7 @@ def newton_cg(
     def inverse(face: Array) -> Operator:
         rough = curvature.inverse(problem.penalty, face)
         operators = (lambda v: face * times(v)), (lambda v: centred_on(face, rough(v)))
-        return lambda v: conjugate_gradients(*operators, v, max_iterations, rtol=1e-6).x
+        return lambda v: conjugate_gradients(*operators, v, max_iterations, rtol=1e-12).x
 
     return Preconditioner(inverse, times)
 
@@ -85,6 +85,7 @@ def _l1_slope(problem: Problem, point: Array, step: Array) -> Array | float:
 
 class _Trial(NamedTuple):
     length: Array
+    rise: Array  # The objective less that at length 0.
     slope: Array
 
 
@@ -119,8 +120,8 @@ def line_search(
     def attempt(search: _LineSearch) -> _LineSearch:
         length = search.length
         at = problem.evaluate(there := point + length * step)
-        trial = _Trial(length, (at.gradient * step).sum() - _l1_slope(problem, there, -step))
         rise, promised = at.value - start.value, -length * slope
+        trial = _Trial(length, rise, (at.gradient * step).sum() - _l1_slope(problem, there, -step))
         descending = (rise <= noise) & (trial.slope <= 0)
         lower = (rise <= -1e-4 * promised) & (trial.slope <= -10 * flat * slope)
         level = (rise <= noise) & (promised <= noise) & (trial.slope <= -flat * slope)
@@ -140,9 +141,9 @@ def line_search(
     # that promises more than the whole objective has too little curvature.
     first = xp.where((direction.decrease > 1e-3 * size) & (not secants), stretch, 1)
     first = xp.minimum(xp.minimum(first, longest), size / direction.decrease)
-    ends = _Trial(zero, slope), _Trial(zero + xp.inf, zero)
+    ends = _Trial(zero, zero, slope), _Trial(zero + xp.inf, zero, zero)
     search = _LineSearch(*ends, start, zero + first, xp.int32(0), xp.asarray(False))
-    (length, left), _, at, _, _, accepted = while_loop(xp, is_running, attempt, search)
+    (length, _, left), _, at, _, _, accepted = while_loop(xp, is_running, attempt, search)
     stretch = xp.clip(length * (0.8 + 2 * left / xp.where(slope < 0, slope, -1)), 1, 2)
     moved = xp.where(length > 0, point + length * step, point)
     return SolverState(moved, at, secants, stretch), accepted
@@ -155,9 +156,14 @@ def _first_zero(point: np.ndarray, step: np.ndarray, l1: np.ndarray) -> float:
 
 
 def _next_length(low: _Trial, high: _Trial) -> Array:
-    """Where the slope would be 0 if it were linear, but never close to the bracket's low end."""
+    """Where the slope would be 0 if it were linear, but never close to an end of the bracket.
+
+    Saturated rows make the objective look like two straight lines, whose slopes say nothing about
+    where they meet. The tangents' crossing does. For a parabola it lies in the middle.
+    """
     xp = namespace(low.length)
-    share = low.slope / (low.slope - high.slope)
+    width = xp.where(high.length < xp.inf, high.length, 0) - low.length
+    crossing = (high.slope - (high.rise - low.rise) / width) / (high.slope - low.slope)
+    share = xp.fmin(low.slope / (low.slope - high.slope), 2 * crossing)
     share = xp.fmin(xp.fmax(share, xp.where(low.length == 0, 0.03, 0.5)), 0.9)
-    inside = low.length + share * (xp.where(high.length < xp.inf, high.length, 0) - low.length)
-    return xp.where(high.length < xp.inf, inside, 4 * low.length)
+    return xp.where(high.length < xp.inf, low.length + share * width, 4 * low.length)
