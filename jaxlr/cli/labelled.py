@@ -83,8 +83,9 @@ def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
     raw = open_file(args.file or IRIS, options, whole=not stream)
     if isinstance(raw, SparseTable):
         return _sparse(raw, args)
-    names = column_names(raw, options)
     response, named = _formula_names(formula := getattr(args, "formula", None))
+    options = _spelled_as(named, raw, options)
+    names = column_names(raw, options)
     roles, references = _roles(args, response, names), _references(args.reference, names)
     features, dropped = find_names([*args.features, *named], names), find_names(args.drop, names)
     roles.require_distinct(features)
@@ -102,7 +103,10 @@ def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
     left_out = _row_names(
         next(table.chunks()), roles, chosen, names[0] if not raw.names[0] else None
     )
-    parts = _remembered(lambda: map(roles.split, table.chunks(left_out)), stream)
+    try:
+        parts = _remembered(lambda: map(roles.split, table.chunks(left_out)), stream)
+    except DataError as error:  # A stray row shows in other columns too, which name it better.
+        raise DataError([*table.problems, *error.problems]) from error
     census, classes = _checked(parts, args.missing, table.problems, roles.target)
     if not (census.layout.names or formula):
         raise ValueError(f"the table has no column but {roles.target!r}; is --separator needed?")
@@ -165,6 +169,14 @@ def _formula_names(formula: str | None) -> tuple[str | None, list[str]]:
         raise ValueError("--formula takes a column, a ~ and the terms, as in 'y ~ a + b'")
     response = None if signs[0] == "~" else found.pop(0)[1].name
     return response, [name for _, tree in found for name in columns_in(tree)]
+
+
+def _spelled_as(named: list[str], raw: Raw, options: Options) -> Options:
+    """A formula matches names exactly, so a column that differs only in case takes its spelling."""
+    names = column_names(raw, options)
+    spellings = dict(zip(find_names(named, names), named, strict=True))
+    renamed = [spellings.get(name, name) for name in names]
+    return options if renamed == names else options._replace(names=renamed)
 
 
 def _formula_inputs(formula: str, names: list[str]) -> list[str]:

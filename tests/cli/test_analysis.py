@@ -55,6 +55,11 @@ def test_a_dot_takes_the_columns_that_have_no_other_role(jaxlr_, rows):
     assert (report["features"], report["left_out"]) == (["age", "town", "ward"], ["id"])
 
 
+def test_a_formula_matches_names_in_any_case_as_other_options_do(jaxlr_, rows):
+    assert jaxlr_("train t.csv --formula Y~log(AGE) --model m --json").json["features"] == ["AGE"]
+    assert len(jaxlr_("predict m t.csv").table) == 200
+
+
 def test_a_column_that_a_formula_subtracts_is_not_checked(jaxlr_, rows):
     report = jaxlr_("train t.csv --formula y~.-seen-sick --json").json
     assert report["features"] == ["age", "town", "shift", "ward"]
@@ -69,11 +74,14 @@ def test_the_null_model_is_the_log_odds_of_the_classes(jaxlr_, rows):
     ("flags", "message"),
     [
         ("--trials n", "successes in line 2 of column 'y' is a"),
+        ("--offset n", "offset in line 6 of column 'n'"),
+        ("--offset n", "'kg' in line 6"),
         ("--clusters g --l2 0", "cluster in line 3 of column 'g' is missing"),
     ],
 )
 def test_a_bad_value_in_a_role_is_named_by_its_line(jaxlr_, flags, message):
-    Path("t.csv").write_text("x,y,n,g\n1,a,2,u\n2,b,2,\n3,a,2,u\n4,b,2,v\n")
+    stray = "kg,a,,u\n" * ("--offset" in flags)
+    Path("t.csv").write_text("x,y,n,g\n1,a,2,u\n2,b,2,\n3,a,2,u\n4,b,2,v\n" + stray)
     assert message in jaxlr_(f"train t.csv --target y --features x {flags}").err
 
 
