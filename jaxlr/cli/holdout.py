@@ -8,6 +8,7 @@ from jaxlr.data.chunks import Given
 from jaxlr.data.factors import factorize
 from jaxlr.data.features import Features
 from jaxlr.data.preparation import split_rows
+from jaxlr.data.schema import Missing
 from jaxlr.data.weights import WeightKind, deal
 
 
@@ -27,18 +28,23 @@ def split(
         reweighted = part if part.sample_weight is None else part._replace(sample_weight=weight)
         return take(reweighted, np.flatnonzero(weight))
 
-    usable = part.y.notna().to_numpy() & (part.trials is None or part.trials > 0)
-    if args.missing == "drop" and not isinstance(part.X, Features):
-        usable &= part.X.notna().all(axis=1).to_numpy()
-    weight = usable * (1.0 if part.sample_weight is None else part.sample_weight)
+    weight = usable_weights(part, args.missing)
     if clusters is None and part.trials is None:
-        strata = np.where(usable, factorize(part.y).codes, 0)
+        strata = np.maximum(factorize(part.y).codes, 0)
         kept, held = deal(weight, kind, strata, assign, [1 - args.test_size, args.test_size], seed)
         return dealt(kept), dealt(held)
     groups = np.arange(len(weight)) if clusters is None else factorize(clusters).codes
     present = np.unique(groups[weight > 0])
     is_held = np.isin(groups, present[assign(0 * present)])
     return dealt(weight * ~is_held), dealt(weight * is_held)
+
+
+def usable_weights(part: Given, missing: Missing) -> np.ndarray:
+    """Each row's weight, or 0 if training leaves it out."""
+    usable = part.y.notna().to_numpy() & (part.trials is None or part.trials > 0)
+    if missing == "drop" and not isinstance(part.X, Features):
+        usable &= part.X.notna().all(axis=1).to_numpy()
+    return usable * (1.0 if part.sample_weight is None else part.sample_weight)
 
 
 def take(part: Given, rows: np.ndarray) -> Given:

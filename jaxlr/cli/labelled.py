@@ -104,7 +104,7 @@ def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
         next(table.chunks()), roles, chosen, names[0] if not raw.names[0] else None
     )
     try:
-        parts = _remembered(lambda: map(roles.split, table.chunks(left_out)), stream)
+        parts = kept_unless_streamed(lambda: map(roles.split, table.chunks(left_out)), stream)
     except DataError as error:  # A stray row shows in other columns too, which name it better.
         raise DataError([*table.problems, *error.problems]) from error
     census, classes = _checked(parts, args.missing, table.problems, roles.target)
@@ -112,7 +112,9 @@ def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
         raise ValueError(f"the table has no column but {roles.target!r}; is --separator needed?")
     levels = _levels(census, references, find_names(options.categorical, names))
     subtracted = [name for name in named if name not in used]  # As in "y ~ . - id".
-    ordered = _remembered(lambda: (_completed(p, levels, subtracted) for p in parts()), stream)
+    ordered = kept_unless_streamed(
+        lambda: (_completed(p, levels, subtracted) for p in parts()), stream
+    )
     classes = _positive_last(classes, args.positive)
     clusters = _cluster_ids(next(table.chunks())[roles.clusters]) if roles.clusters else None
     unused = pd.Index(free).difference(used, sort=False).tolist()
@@ -155,7 +157,10 @@ def _sparse(table: SparseTable, args: Namespace) -> Labelled:
     return Labelled([given].copy, roles, classes, census, {}, [], first_index=first)
 
 
-def _remembered(parts: Parts, stream: bool) -> Parts:
+def kept_unless_streamed(
+    parts: Callable[[], Iterable[Any]], stream: bool
+) -> Callable[[], Iterable[Any]]:
+    """The same passes, worked out only once where memory allows."""
     return parts if stream else list(parts()).copy
 
 

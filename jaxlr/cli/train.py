@@ -4,6 +4,7 @@ import inspect
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,17 @@ import numpy as np
 import jaxlr
 from jaxlr.cli import holdout, pictures, report
 from jaxlr.cli.files import require_safe, writing
-from jaxlr.cli.labelled import Labelled, Parts, read_labelled
+from jaxlr.cli.labelled import Labelled, Parts, kept_unless_streamed, read_labelled
 from jaxlr.cli.messages import tell, worded
+from jaxlr.cli.separation import separation_notes
 from jaxlr.data.chunks import Given
 from jaxlr.data.examples import IRIS
 from jaxlr.data.weights import WeightKind
-from jaxlr.errors import FitWarning, SeparationWarning, listing
+from jaxlr.errors import FitWarning, listing
 from jaxlr.fitting.evaluation import Scores, find_outcomes, score
 from jaxlr.fitting.options import Options, checked
 from jaxlr.fitting.result import Fit
 from jaxlr.fitting.training import train
-from jaxlr.limits import MOST_HESSIAN_ROWS
 
 _PASSED_ON = (
     "formula firth class_weight standardize intercept missing epochs batch_size tol gradient seed"
@@ -55,7 +56,8 @@ def run(args: Namespace) -> int:
         notes.append(f"to bound memory, {scores.outcomes.rows:,} rows were drawn to score")
     is_penalised = fit.settings.l2 or fit.settings.l1
     summary = None if is_penalised else _summary(fit, labelled, args, notes)
-    separation = _kept_finite(fit, labelled.parts, args, options) if is_penalised else []
+    refit = partial(_unpenalised, args, options)
+    separation = separation_notes(fit, labelled.parts, args.stream, refit) if is_penalised else []
     notes += separation
 
     remembered = _remembered(labelled, args, options) | {"notes": separation}
@@ -218,7 +220,7 @@ def _scores(fit: Fit, parts: Parts, labelled: Labelled, args: Namespace) -> Scor
 def _held_out_scores(labelled: Labelled, args: Namespace, options: dict[str, Any]) -> Scores | None:
     """None where nothing is, or can be, held out."""
 
-    def pairs() -> Iterator[tuple[Given, Given]]:
+    def splitting() -> Iterator[tuple[Given, Given]]:
         for number, part in enumerate(labelled.parts()):
             yield holdout.split(part, labelled.clusters, kind, args, args.seed + number)
 
@@ -228,6 +230,7 @@ def _held_out_scores(labelled: Labelled, args: Namespace, options: dict[str, Any
     if not args.test_size:
         return None
     kind = options["weight_kind"]
+    pairs = kept_unless_streamed(splitting, args.stream)
     sizes = [[holdout.sample_size(part, kind) for part in pair] for pair in pairs()]
     kept, held = map(sum, zip(*sizes, strict=True))
     if not held:
@@ -251,17 +254,12 @@ def _scores_title(scores: Scores, held_out: bool, args: Namespace) -> str:
     return f"Scores on {share} ({size}, seed {args.seed}), held out from a fit to the rest"
 
 
-def _kept_finite(fit: Fit, parts: Parts, args: Namespace, options: dict[str, Any]) -> list[str]:
-    """A note of the terms that separate the classes, which a rough fit with no penalty finds."""
-    if fit.params.coef.size > MOST_HESSIAN_ROWS:
-        return ["with so many coefficients, separation was not looked for; --l2 0 does that"]
-    kept = ("formula", "intercept", "missing", "classes", "weight_kind")
-    plain = {name: options[name] for name in kept} | {"l2": 0.0, "init": fit, "tol": _ROUGH_TOL}
-    return [
-        f"only the penalty keeps some coefficients finite. Without it, {warning.fault.text}"
-        for warning in _fit(parts, 1, args, plain)[1]
-        if isinstance(warning, SeparationWarning)
-    ]
+def _unpenalised(
+    args: Namespace, options: dict[str, Any], parts: Parts, start: Fit | None
+) -> list[Warning]:
+    """The warnings of a rough fit with no penalty."""
+    kept = {name: options[name] for name in ("formula", "intercept", "missing", "classes")}
+    return _fit(parts, 1, args, kept | {"l2": 0.0, "init": start, "tol": _ROUGH_TOL})[1]
 
 
 def _summary(fit: Fit, labelled: Labelled, args: Namespace, notes: list[str]) -> Any:

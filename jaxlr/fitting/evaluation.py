@@ -27,7 +27,6 @@ from jaxlr.fitting.display import as_html, tabulate
 from jaxlr.fitting.prediction import choose_classes, predict_logits
 from jaxlr.fitting.result import Fit
 from jaxlr.fitting.sources import labelled
-from jaxlr.fitting.training import train
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -167,6 +166,8 @@ class Scores:
         >>> round(evaluate(train(X, y), X, y).calibration().slope, 4)
         1.0
         """
+        from jaxlr.fitting.training import train  # Scoring and predicting start without the solver.
+
         self._require_two_classes("the calibration line")
         z, y, weight = self.outcomes[:3]
         if np.isnan(self.auc):
