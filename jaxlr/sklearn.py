@@ -50,8 +50,17 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
     """`jaxlr.train` with scikit-learn's parameters and attributes. `fit_` is the `Fit` itself.
 
     It minimises C Σ weight × cross-entropy + (1 − l1_ratio)/2 ‖coef‖² + l1_ratio ‖coef‖₁.
-    `alpha` is 1 / C. With `tol` and `max_iter` left out, the fit reaches the optimum. `solver`,
-    `random_state`, `verbose` and `n_jobs` change nothing. `jit` is that of `train`.
+
+    Args:
+        C, l1_ratio, penalty, class_weight, fit_intercept, warm_start: As in scikit-learn.
+        alpha: 1 / C, for those who prefer a penalty's strength.
+        tol, max_iter: Left out, the fit reaches the optimum.
+        solver, random_state, verbose, n_jobs: Accepted, and change nothing.
+        dual, intercept_scaling: Only their defaults are accepted.
+        jit: As in `train`.
+
+    Attributes:
+        coef_, intercept_, classes_, n_iter_: As in scikit-learn, once `fit` has run.
 
     >>> LogisticRegression().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"]).predict([[2.5]])
     array(['yes'], dtype='<U3')
