@@ -128,9 +128,10 @@ def risk(
     x = np.arange(len(rows)) if is_level else rows[column].to_numpy()
     for k, (p, *band) in enumerate(curves):
         look: Any = {"marker": style.marker(k), "ls": ""} if is_level else {"ls": style.dash(k)}
-        lines += ax.plot(x, p, color=style.colour(k), **look)
+        beside = x + (k - (len(shown) - 1) / 2) * 0.3 / len(shown) * is_level
+        lines += ax.plot(beside, p, color=style.colour(k), **look)
         if band and is_level:
-            ax.vlines(x, *band, color=style.colour(k))
+            ax.vlines(beside, *band, color=style.colour(k))
         elif band:
             ax.fill_between(x, *band, color=style.colour(k), alpha=0.2, linewidth=0)
     if is_level:

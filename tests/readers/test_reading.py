@@ -2,6 +2,7 @@ import bz2
 import gzip
 import io
 import lzma
+import signal
 import sys
 import zipfile
 
@@ -451,3 +452,13 @@ def test_any_character_may_be_named_as_the_separator():
 def test_totals_are_seen_in_a_chunk_of_their_own():
     with pytest.raises(DataError, match="line 26 looks like a row of totals"):
         read_chunks(io.StringIO(with_line(26, ",105,30300,")), rows=24)
+
+
+def test_ctrl_c_inside_the_parser_is_not_blamed_on_the_file(monkeypatch):
+    class Interrupted(io.StringIO):
+        def read(self, size=-1):
+            signal.default_int_handler(signal.SIGINT, None)
+
+    monkeypatch.setattr("jaxlr.readers.delimited.open_text", lambda _: Interrupted(CLEAN))
+    with pytest.raises(KeyboardInterrupt):
+        read(CLEAN)
