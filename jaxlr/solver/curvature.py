@@ -12,6 +12,7 @@ from jaxlr.model.hessians import assemble, pack, pair_grams, row_mass, unpack, w
 from jaxlr.model.namespace import contract, namespace
 from jaxlr.model.objective import Batch, batch_logits, sum_over_rows
 from jaxlr.model.params import Array
+from jaxlr.model.products import Matrix
 from jaxlr.solver.barrier import Barrier, row_maths
 from jaxlr.solver.linear import Operator, cholesky_solver, inverse_matrix
 from jaxlr.solver.problem import Penalty, Problem
@@ -106,37 +107,13 @@ def _least(like: Array) -> float:
     return float(namespace(like).finfo(like.dtype).tiny) ** 0.5
 
 
-def _pooled_gram(point: Array, barrier: Barrier | None, batch: Batch) -> tuple[Array, Array]:
-    variances = _variances(point, barrier, batch)
-    gram = weighted_grams(batch.X, variances.sum(0)[None])[0]
-    return gram, pack(sum_over_rows(batch.X, variances))
-
-
-class Kronecker(NamedTuple):
-    """Softmax only: each class's block from its own column means, and one covariance for all."""
-
-    matrix: np.ndarray  # The sum of the classes' blocks.
-    sums: np.ndarray  # The intercept's row of each block.
-
-    @staticmethod
-    def measure(problem: Problem, point: np.ndarray) -> "Kronecker":
-        """One pass."""
-        block = gram_block(problem, 1, point.shape[-1])
-        return Kronecker(*problem.table.total(_pooled_gram, point, problem.barrier, block=block))
-
-    def inverse(self, penalty: Penalty, face: Array) -> Operator:
-        means, totals, kept = _means(self.sums, face), self.sums[:, -1:], face.any(0)
-        between = means.T @ (totals * means)
-        between[-1] = between[:, -1] = (totals * means).sum(0)
-        within = (self.matrix - between) * kept * kept[:, None] / len(means)
-        inverse = inverse_matrix(within, penalty.l2 + 1e-13 * self.matrix.diagonal() + ~kept)
-        scale = face / np.fmax(totals / totals.mean(), 1e-3)
-        return _after_centring(means, lambda v: (face * v) @ inverse * scale)
+def _moments(X: Matrix, variances: Array) -> tuple[Array, Array]:
+    squares = X.entrywise(lambda x: x * x)
+    return pack(sum_over_rows(X, variances)), pack(sum_over_rows(squares, variances))
 
 
 def _diagonal_sums(point: Array, barrier: Barrier | None, batch: Batch) -> tuple[Array, Array]:
-    variances, squares = _variances(point, barrier, batch), batch.X.entrywise(lambda x: x * x)
-    return pack(sum_over_rows(batch.X, variances)), pack(sum_over_rows(squares, variances))
+    return _moments(batch.X, _variances(point, barrier, batch))
 
 
 class Jacobi(NamedTuple):
@@ -150,9 +127,45 @@ class Jacobi(NamedTuple):
         """One pass."""
         return Jacobi(*problem.table.total(_diagonal_sums, point, problem.barrier))
 
-    def inverse(self, penalty: Penalty, face: Array) -> Operator:
+    def centred(self, penalty: Penalty, face: Array) -> tuple[Array, Array]:
+        """The columns' means, and the inverse of the diagonal once those are subtracted."""
         xp, means = namespace(self.sums), _means(self.sums, face)
         rounding = 64 * xp.finfo(means.dtype).eps * self.squares
         variance = xp.maximum(self.squares - means * self.sums, rounding)
-        scale = face / xp.maximum(variance + penalty.l2, _least(means))
+        return means, face / xp.maximum(variance + penalty.l2, _least(means))
+
+    def inverse(self, penalty: Penalty, face: Array) -> Operator:
+        means, scale = self.centred(penalty, face)
         return _after_centring(means, lambda v: scale * v)
+
+
+def _pooled_gram(point: Array, barrier: Barrier | None, batch: Batch) -> tuple[Array, Jacobi]:
+    variances = _variances(point, barrier, batch)
+    return weighted_grams(batch.X, variances.sum(0)[None])[0], Jacobi(*_moments(batch.X, variances))
+
+
+class Kronecker(NamedTuple):
+    """Softmax only: each class's own column means and scales, and one correlation matrix."""
+
+    matrix: np.ndarray  # The sum of the classes' blocks.
+    jacobi: Jacobi
+
+    @staticmethod
+    def measure(problem: Problem, point: np.ndarray) -> "Kronecker":
+        """One pass."""
+        block = gram_block(problem, 1, point.shape[-1])
+        return Kronecker(*problem.table.total(_pooled_gram, point, problem.barrier, block=block))
+
+    def inverse(self, penalty: Penalty, face: Array) -> Operator:
+        means, scale = self.jacobi.centred(penalty, face)
+        totals, kept = self.jacobi.sums[:, -1:], face.any(0)
+        between = means.T @ (totals * means)
+        between[-1] = between[:, -1] = (totals * means).sum(0)
+        within = (self.matrix - between) * kept * kept[:, None] / len(means)
+        added = penalty.l2 + 1e-13 * self.matrix.diagonal() + ~kept
+        inverse = inverse_matrix(within, added)
+        # A class's own variances swing as its rows saturate, so the scale is the geometric mean
+        # of theirs and the pooled ones'. On raw MNIST, either alone takes 1.7 to 3 times the steps.
+        own = scale * np.maximum(within.diagonal() + added, _least(means))
+        scale = (own / np.fmax(totals / totals.mean(), 1e-3)) ** 0.25
+        return _after_centring(means, lambda v: (scale * v) @ inverse * scale)

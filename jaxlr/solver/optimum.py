@@ -67,9 +67,11 @@ def iterates(
     if descent is None:
         return
     last = Iterate(*descent.state[:2])
-    if goal.tol:
+    # What follows uses the hand-derived derivatives, which must not cover up for a wrong gradient.
+    if goal.tol and (last.at.disagreement or 0) <= 1:
         last = yield from _newton(problem, descent, goal)
-    yield last if last.status or not goal.tol else _interior(problem, last, goal, descent.schedule)
+        last = last if last.status else _interior(problem, last, goal, descent.schedule)
+    yield last
 
 
 def _way(

@@ -255,3 +255,14 @@ def test_khan(real_table):
     U, s, _ = np.linalg.svd(X - X.mean(), full_matrices=False)
     fit = jaxlr.train(X, y, l2=1, reduction="sum")
     assert fit.loss == pytest.approx(oracle.optimum(U * s, y.to_numpy() - 1, 1.0), rel=1e-9)
+
+
+@pytest.mark.parametrize("factor", [0.0, -1.0])
+def test_a_wrong_gradient_is_not_covered_up_for(factor):
+    def wrong(params, X, y):
+        return jax.tree.map(lambda g: factor * g, jaxlr.manual_gradient(params, X, y))
+
+    with pytest.warns(jaxlr.ConvergenceWarning), pytest.warns(jaxlr.GradientWarning):
+        fit = jaxlr.train(T_X, T_Y, gradient=wrong)
+    assert fit.status == "stalled"
+    assert fit.loss == pytest.approx(np.log(2))
