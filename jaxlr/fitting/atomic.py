@@ -4,12 +4,16 @@ import os
 import secrets
 import shutil
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
+
+
+def _exit(number: int, _: object) -> None:
+    # `sys.exit` would leave the exception unmade, and pandas' parser loses such a one.
+    raise SystemExit(128 + number)
 
 
 @contextmanager
@@ -21,7 +25,7 @@ def unwinding() -> Iterator[None]:
     fatal = [number for number in numbers if in_main and signal.getsignal(number) == signal.SIG_DFL]
     try:
         for number in fatal:
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
+            signal.signal(number, _exit)
         yield
     finally:
         for number in fatal:

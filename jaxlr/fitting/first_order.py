@@ -72,7 +72,7 @@ def _on_device(batch: Batch, scaling: Scaling, dtype: type, batch_size: int | No
         X = X if units is None and X.values.dtype == dtype else _converted(X, units, dtype)
     else:
         X = X if units is None else X.scaled(units)
-        X = X.traceable(batch_size) if isinstance(X, HostSparse) else X
+        X = X.traceable(batch_size)
         X = X.entrywise(lambda values: shareable(values, dtype))
     rest = jax.tree.map(lambda v: v.astype(dtype) if v.dtype.kind == "f" else v, batch[1:])
     return jax.device_put(Batch(X, *rest))

@@ -54,6 +54,9 @@ class Matrix(Protocol):
     def scaled(self, scaling: Scaling) -> "Matrix":
         """The matrix in other units, and in the dtype of `scaling`."""
 
+    def traceable(self, batch_size: int | None = None) -> "Matrix":
+        """The same matrix for JAX, with room for any `batch_size` of its rows."""
+
 
 @dataclass(frozen=True)
 class Dense:
@@ -101,6 +104,9 @@ class Dense:
         values = values - scaling.centre
         values *= scaling.scale
         return Dense(values)
+
+    def traceable(self, batch_size: int | None = None) -> "Dense":
+        return self
 
 
 @dataclass(frozen=True)
@@ -159,3 +165,6 @@ class Coded:
 
     def scaled(self, scaling: Scaling) -> Self:
         return replace(self, numeric=self.numeric.scaled(scaling))
+
+    def traceable(self, batch_size: int | None = None) -> Self:
+        return self

@@ -65,7 +65,6 @@ class HostSparse:
         return _shared(X, data, X.indices, X.indptr)
 
     def traceable(self, batch_size: int | None = None) -> Matrix:
-        """The same matrix for JAX, with room for any `batch_size` of its rows."""
         X, lengths = self.values, np.diff(self.values.indptr)
         row = np.repeat(np.arange(X.shape[0], dtype=X.indptr.dtype), lengths)
         room = int(np.sort(lengths)[-batch_size:].sum()) if batch_size else 0

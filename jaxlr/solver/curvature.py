@@ -25,10 +25,8 @@ class Curvature(Protocol):
         """The preconditioner."""
 
 
-def gram_block(problem: Problem, n_grams: int, width: int) -> int | None:
+def gram_block(problem: Problem, n_grams: int, width: int) -> int:
     """Enough rows that adding up a block's Gram matrices costs little beside making them."""
-    if not hasattr(problem.table, "work"):
-        return None
     enough = max(20 * width**2 / max(1, problem.table.work.gram), 2**17 / (width + n_grams))
     return math.ceil(min(enough, 2**22 / n_grams))
 

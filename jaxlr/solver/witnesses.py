@@ -8,16 +8,14 @@ from jaxlr.model.hessians import pack, unpack
 from jaxlr.model.objective import Batch, data_loss
 from jaxlr.model.params import Array
 from jaxlr.model.rounding import leading_bound, rounding_bound
-from jaxlr.model.sparse import HostSparse
 from jaxlr.solver.problem import Evaluation, loss_and_gradient
 from jaxlr.storage.table import RowSum, Table
 
 
 def _by_jax(function: RowSum, point: Array, batch: Batch) -> Array:
     """A compiled row sum, on a table's batch of any kind and from any of its threads."""
-    batch = batch._replace(X=batch.X.traceable()) if isinstance(batch.X, HostSparse) else batch
     with jax.enable_x64(True):
-        sums = function(point, batch)
+        sums = function(point, batch._replace(X=batch.X.traceable()))
     return jax.device_get(sums) if isinstance(point, np.ndarray) else sums
 
 

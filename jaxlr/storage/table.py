@@ -37,6 +37,10 @@ class RowSums(Protocol):
     def n_rows(self) -> int:
         """The number of rows."""
 
+    @property
+    def work(self) -> Work:
+        """What a pass costs."""
+
     def total(self, function: RowSum, *args: Any, block: int | None = None) -> Any:
         """One pass: the sum of `function(*args, batch)` over all rows.
 
@@ -46,10 +50,6 @@ class RowSums(Protocol):
 
 class Table(RowSums, Protocol):
     """Training rows, whose sums are float64 NumPy arrays. Methods give new tables that share X."""
-
-    @property
-    def work(self) -> Work:
-        """What a pass costs."""
 
     def glimpse(self) -> "Table":
         """A few rows that carry weight, found without a pass."""
@@ -78,6 +78,10 @@ class OneBatch(NamedTuple):
     @property
     def n_rows(self) -> int:
         return len(self.batch.y)
+
+    @property
+    def work(self) -> Work:
+        return work_of(self.batch.X)
 
     def total(self, function: RowSum, *args: Any, block: int | None = None) -> Any:
         return function(*args, self.batch)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from jaxlr import DataError
 from jaxlr.data import read_chunks, read_table
+from jaxlr.fitting.atomic import unwinding
 
 TRUTH = pd.DataFrame(
     {
@@ -461,4 +462,14 @@ def test_ctrl_c_inside_the_parser_is_not_blamed_on_the_file(monkeypatch):
 
     monkeypatch.setattr("jaxlr.readers.delimited.open_text", lambda _: Interrupted(CLEAN))
     with pytest.raises(KeyboardInterrupt):
+        read(CLEAN)
+
+
+def test_nor_is_sigterm(monkeypatch):
+    class Terminated(io.StringIO):
+        def read(self, size=-1):
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr("jaxlr.readers.delimited.open_text", lambda _: Terminated(CLEAN))
+    with pytest.raises(SystemExit, match="143"), unwinding():
         read(CLEAN)

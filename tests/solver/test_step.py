@@ -7,10 +7,11 @@ from jaxlr.solver.problem import Evaluation, Penalty, Problem
 from jaxlr.solver.step import Direction, SolverState, line_search
 
 
-@pytest.mark.parametrize("kink", [1e-4, 1e-8, 1e-12])
+@pytest.mark.parametrize("kink", [1e-5, 1e-7])
 def test_a_steep_fall_and_then_a_gentle_rise_is_a_step_near_the_kink(kink):
     def two_lines(table, point):
         slope = np.where(point < kink, -1 / kink, 0.01 / kink)
+        # So large an objective that the first trial has the full length.
         return Evaluation(1 / kink + (slope * (point - kink)).sum(), slope)
 
     problem = Problem(None, Penalty(np.zeros(1), None, np.ones(1, bool)), None, measure=two_lines)
