@@ -9,7 +9,7 @@ import numpy as np
 from jaxlr.model.blas import compressed
 from jaxlr.model.namespace import namespace, segment_sum
 from jaxlr.model.params import Array
-from jaxlr.model.products import Matrix, Scaling
+from jaxlr.model.products import Dense, Matrix, Scaling
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,10 @@ class HostSparse:
         entries = slice(starts[0], starts[-1])
         return _shared(X, X.data[entries], X.indices[entries], starts - starts[0])
 
-    def columns(self, index: Array) -> "HostSparse":
-        return HostSparse(self.values[:, np.asarray(index)])
+    def columns(self, index: Array) -> Matrix:
+        """Dense where a fifth of the entries are stored: BLAS then makes Gram matrices faster."""
+        X = self.values[:, np.asarray(index)]
+        return Dense(X.toarray()) if 5 * X.nnz >= X.shape[0] * X.shape[1] else HostSparse(X)
 
     def scaled(self, scaling: Scaling) -> "HostSparse":
         """A column with a centre other than 0 becomes full, so only nearly full ones should."""
