@@ -1,6 +1,7 @@
 """A fit back on its training rows, with its covariance; or the reason that it has no valid one."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -224,8 +225,10 @@ def estimate_of(fit: Fit, formulation: Formulation) -> Estimate:
             "solver and the default tol"
         )
     if not best.directions:
-        has_null = best.certificate is not None and best.certificate.null.any()
-        dependent = dependent_columns(problem) if has_null else None
+        if best.certificate is None or not best.certificate.null.any():
+            with suppress(np.linalg.LinAlgError):  # A proof need not meet every null direction.
+                return estimate(problem, value, _covariance_root(problem, point, None, hessian))
+        dependent = dependent_columns(problem)
         root = _covariance_root(problem, point, dependent, hessian)
         return estimate(problem, value, root, dependent=dependent)
     rest, dependent = limit_of(problem, best.directions), dependent_columns(problem)
@@ -260,7 +263,7 @@ def _covariance_root(
     scale = information.diagonal()[kept] ** -0.5
     values, vectors = np.linalg.eigh(information[kept][:, kept] * scale * scale[:, None])
     if not (values > 1e3 * np.finfo(float).eps).all():
-        raise ValueError(
+        raise np.linalg.LinAlgError(  # Which is a ValueError.
             "no valid standard errors: the information matrix is singular to rounding; drop nearly "
             "dependent columns, and mark codes such as 99999999 as missing"
         )

@@ -4,86 +4,109 @@ All of it works in the coordinates of the covariance's root. There the Hessian i
 so BFGS starts almost as Newton's method, at the cost of one pass a step.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxlr.statistics.estimate import Estimate
 
 _MAX_STEPS = 500
-_ACCURACY = 1e-11  # Of the objective, in which an interval's end is a rise of about 2.
+_SHRINKAGES = (0.75, 0.4, -1, -3)  # Of θ, for the other starts of a refit with Firth's penalty.
+_NO_PROFILE = "the profile likelihood could not be followed; use intervals='wald'"
 
 
-class Slice:
-    """The objective's least rise, given the distances along some orthonormal `directions`.
+class Refit(NamedTuple):
+    """The least objective on a plane, and the state that a refit on a parallel one starts from."""
 
-    Each call starts from the solution and the curvature that the last one left.
-    """
+    rise: float  # Above the estimate's objective.
+    gradient: np.ndarray
+    position: np.ndarray
+    inverse: np.ndarray  # Of the Hessian within the plane, as BFGS has learned it.
 
-    def __init__(self, estimate: Estimate, directions: np.ndarray) -> None:
-        self.estimate, self.directions = estimate, directions
-        self.inverse = np.eye(len(directions)) - directions @ directions.T  # Of the Hessian.
-        self.others, self.reach = np.zeros(len(directions)), 1.0
-        self.accuracy = _ACCURACY + 16 * np.finfo(float).eps * abs(estimate.value)
 
-    def _rise(self, position: np.ndarray) -> tuple[float, np.ndarray]:
-        estimate = self.estimate
+def _accuracy(estimate: Estimate) -> float:
+    """Of the objective, in which an interval's end is a rise of about 2."""
+    return 1e-11 + 16 * np.finfo(float).eps * abs(estimate.value)
+
+
+def _refit(
+    estimate: Estimate, position: np.ndarray, across: np.ndarray, inverse: np.ndarray | None = None
+) -> Refit:
+    """BFGS from a position, within the plane that `across` projects on."""
+
+    def evaluate(position: np.ndarray) -> tuple[float, np.ndarray]:
         at = estimate.objective.evaluate(estimate.moved(position))
         return at.value - estimate.value, at.gradient.ravel()[-len(estimate.root) :] @ estimate.root
 
-    def __call__(self, distances: np.ndarray) -> tuple[float, np.ndarray]:
-        """The rise, and its derivatives in the distances."""
-        held, reach = self.directions @ distances, float(np.linalg.norm(distances))
-        # The path of the other terms leaves the optimum as a parabola.
-        position = held + self.others * min(reach / self.reach, 1.5) ** 2
-        rise, gradient = self._rise(position)
-        for _ in range(_MAX_STEPS):
-            step = -self.inverse @ gradient
-            if (decrease := -gradient @ step / 2) < self.accuracy * max(1, rise):
-                self.others, self.reach = position - held, reach or 1.0
-                return max(0.0, rise - decrease), gradient @ self.directions
-            while not (trial := self._rise(position + step))[0] <= rise + 1e-4 * gradient @ step:
-                if -gradient @ (step := step / 4) < self.accuracy:  # Only rounding is left.
-                    return max(0.0, rise), gradient @ self.directions
-            change = trial[1] - gradient
-            if (s_dot_y := step @ change) > 0:
-                pulled = self.inverse @ change
-                half = np.outer(step, (1 + change @ pulled / s_dot_y) / 2 * step - pulled)
-                self.inverse += (half + half.T) / s_dot_y
-            position, (rise, gradient) = position + step, trial
-        raise ValueError(_NO_PROFILE)
+    accuracy, (rise, gradient) = _accuracy(estimate), evaluate(position)
+    inverse = np.eye(len(across)) if inverse is None else inverse
+    for _ in range(_MAX_STEPS):
+        step = -across @ (inverse @ (across @ gradient))
+        if (decrease := -gradient @ step / 2) < accuracy * max(1, rise):
+            return Refit(max(0.0, rise - decrease), gradient, position, inverse)
+        step *= min(1, (1 + np.linalg.norm(position)) / np.linalg.norm(step))  # No wild leaps.
+        while not (trial := evaluate(position + step))[0] <= rise + 1e-4 * gradient @ step:
+            if not -gradient @ (step := step / 4) > accuracy:  # Only rounding is left.
+                return Refit(max(0.0, rise), gradient, position, inverse)
+        # Powell's damping: where the slope has hardly flattened, the next step is 5 times as long.
+        flattened = step @ (gradient - trial[1]) / (step @ gradient)
+        change = across @ (trial[1] - gradient - max(0, 0.2 - flattened) * gradient)
+        pulled, s_dot_y = inverse @ change, step @ change
+        half = np.outer(step, (1 + change @ pulled / s_dot_y) / 2 * step - pulled)
+        inverse = inverse + (half + half.T) / s_dot_y
+        position, (rise, gradient) = position + step, trial
+    raise ValueError(_NO_PROFILE)
 
 
-_NO_PROFILE = "the profile likelihood could not be followed; use intervals='wald'"
+def _best_branch(estimate: Estimate, found: Refit, across: np.ndarray) -> Refit:
+    """Firth's objective is not convex: a row of high leverage gives it one optimum where that row
+    counts, and another where it is saturated. So start also from small and large coefficients."""
+    if not estimate.fit.settings.firth:
+        return found
+    to_zero = -across @ np.linalg.lstsq(estimate.root, estimate.theta)[0]
+    held = found.position - across @ found.position
+    others = (_refit(estimate, held + share * to_zero, across) for share in _SHRINKAGES)
+    best = min(others, key=lambda refit: refit.rise)
+    return best if best.rise < found.rise - 1e-6 else found
 
 
 def rise_at(estimate: Estimate, contrasts: np.ndarray, excess: np.ndarray) -> float:
     """Twice the objective's least rise when each row c of `contrasts` has c·θ fall by `excess`."""
     directions, triangle = np.linalg.qr((contrasts @ estimate.root).T)
-    distances, least = -np.linalg.solve(triangle.T, excess), Slice(estimate, directions)
-    if estimate.fit.settings.firth:  # Its objective can be infinite far away, so go by stages.
-        for share in (0.25, 0.5, 0.75) * bool(np.linalg.norm(distances) > 1):
-            least(share * distances)
-    return 2 * least(distances)[0]
+    across = np.eye(len(directions)) - directions @ directions.T
+    found = _refit(estimate, -directions @ np.linalg.solve(triangle.T, excess), across)
+    return 2 * _best_branch(estimate, found, across).rise
 
 
 def profile(estimate: Estimate, contrast: np.ndarray, z: float) -> tuple[float, float, float]:
     """The ends of the interval for c·θ, where the deviance has risen by z², and its rise at 0."""
     coef, direction = contrast @ estimate.theta, contrast @ estimate.root
     se = float(np.linalg.norm(direction))
-    low, high = (_crossing(Slice(estimate, s * direction[:, None] / se), z) for s in (-1, 1))
+    low, high = (_crossing(estimate, side * direction / se, z) for side in (-1, 1))
     return coef - se * low, coef + se * high, rise_at(estimate, contrast[None], np.array([coef]))
 
 
-def _crossing(least: Slice, z: float) -> float:
+def _crossing(estimate: Estimate, direction: np.ndarray, z: float) -> float:
     """Newton's method on the deviance's square root, which is nearly linear in the distance."""
+    across = np.eye(len(direction)) - np.outer(direction, direction)
     near, far, distance = 0.0, np.inf, z
+    found = inside = _refit(estimate, distance * direction, across)
     for _ in range(_MAX_STEPS):
-        rise, (slope,) = least(np.array([distance]))
-        height = np.sqrt(2 * rise)
-        near, far = (distance, far) if height < z else (near, distance)
-        step = (z - height) * height / slope
-        if abs(z - height) < 1e-4 + least.accuracy or far - near < 1e-9 * near:
-            return distance + step
-        distance += step
-        if not near < distance < min(far, 4 * max(near, z)):
-            distance = (near + far) / 2 if far < np.inf else 4 * near
+        height = np.sqrt(2 * found.rise)
+        target = distance + (z - height) * height / (found.gradient @ direction)
+        if abs(z - height) < 1e-4 + _accuracy(estimate):
+            if (best := _best_branch(estimate, found, across)) is found:
+                return target if abs(target - distance) < distance / 10 else distance
+            found, far = best, np.inf
+            continue
+        if height < z:  # A bound that is reached without a crossing was that of another branch.
+            near, far, inside = distance, far if far > 1.001 * distance else np.inf, found
+        else:
+            far, inside = distance, inside if near else found
+        if not near < target < min(far, 4 * distance):
+            target = (near + far) / 2 if far < np.inf else 4 * near
+        # The path of the other terms leaves the optimum as a parabola.
+        others = across @ inside.position * min(target / (near or distance), 1.5) ** 2
+        found = _refit(estimate, target * direction + others, across, inside.inverse)
+        distance = target
     raise ValueError(_NO_PROFILE)

@@ -1,6 +1,8 @@
 """`summary` against closed forms, statsmodels and published fits."""
 
 import json
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -182,3 +184,21 @@ def test_the_null_model_keeps_a_constant_that_the_columns_add_up_to(own, has_off
     ours = summarise(np.c_[X, own], Y, {"intercept": False}, **data)
     usual = summarise(np.c_[X, own[:, 1:]], Y, **data)
     assert_allclose(ours.likelihood_ratio, usual.likelihood_ratio, rtol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlr.DependenceWarning")
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_column_of_zeros_is_dependent_also_where_the_start_is_the_optimum(n_classes):
+    table = summarise(np.zeros((7, 1)), np.arange(7) % n_classes).table
+    assert table["note"].tolist() == ["", "dependent"] * (n_classes - 1)
+
+
+def test_an_analysis_without_a_formula_imports_neither_jax_nor_formulaic():
+    script = """if True:
+        import sys, jaxlr
+        X, y = (part[50:] for part in jaxlr.data.iris())
+        report = jaxlr.summary(jaxlr.train(X, y), X, y, intervals="profile")
+        report.terms, report.vif, report.margins(), report.diagnostics(), report.predict(X)
+        print({"jax", "formulaic"} & set(sys.modules))
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

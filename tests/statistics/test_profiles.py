@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize
+from scipy.special import expit
 from scipy.stats import chi2
 
 import jaxlr
@@ -59,3 +61,20 @@ def test_under_separation_the_other_terms_are_those_of_the_other_rows():
 def test_a_profile_needs_independent_rows(options):
     with pytest.raises(ValueError, match="use intervals='wald'"):
         jaxlr.summary(jaxlr.train(X, Y), X, Y, intervals="profile", **options)
+
+
+@pytest.mark.parametrize("seed", [69, 78, 172])
+def test_firths_profile_takes_the_lowest_of_several_branches(seed):
+    rng = np.random.default_rng(seed)
+    A = sm.add_constant(rng.standard_t(2, (60, 3)))
+    y = A @ [0, 4, -4, 2] + rng.logistic(size=60) > 0
+    fit = jaxlr.train(A[:, 1:], y, firth=True, reduction="sum")
+
+    def objective(slopes, intercept):
+        z = A @ np.r_[intercept, slopes]
+        information = A.T * (expit(z) * expit(-z)) @ A
+        return np.logaddexp(0, np.where(y, -z, z)).sum() - np.linalg.slogdet(information)[1] / 2
+
+    for end in jaxlr.summary(fit, A[:, 1:], y).table.loc["intercept", ["ci_low", "ci_high"]]:
+        least = min(minimize(objective, s * fit.params.coef, end).fun for s in (0, 0.5, 1, 2))
+        assert 2 * (least - fit.loss) == pytest.approx(chi2.isf(0.05, 1), abs=1e-4)
