@@ -136,9 +136,10 @@ def parse(text: str) -> Any:
         return _tree(ast.parse(f"({_TOKEN.sub(masked, text)})", mode="eval").body, leaves)
     except (SyntaxError, ValueError, RecursionError, MemoryError, OverflowError) as error:
         allowed = f"column names, numbers, arithmetic, comparisons and {', '.join(_FUNCTIONS)}"
-        raise formula_error(
-            f"{text!r} is not allowed in a formula", f"a formula may hold only {allowed}"
-        ) from error
+        advice = f"a formula may hold only {allowed}"
+        if text.startswith("cbind"):
+            advice = "put the successes alone left of the ~, and give the numbers of trials too"
+        raise formula_error(f"{text!r} is not allowed in a formula", advice) from error
 
 
 def _tree(node: ast.expr, leaves: Mapping[str, Any]) -> Any:

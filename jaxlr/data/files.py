@@ -49,6 +49,14 @@ def read_chunks(
     """`read_table` in bounded memory: a function that starts a pass over chunks of `rows` rows.
 
     The whole file is checked first, so a column is read the same way in every chunk.
+
+    Args:
+        path, options: As for `read_table`.
+        rows: In each chunk. By default, it goes by the table's width.
+
+    >>> from jaxlr.data.examples import IRIS
+    >>> [len(chunk) for chunk in read_chunks(IRIS, rows=100)()]
+    [100, 50]
     """
     return _checked(path, checked_options(**options), whole=False, rows=rows)
 

@@ -105,9 +105,7 @@ def _terms(right: list[tuple[str, Any]], others: list[str]) -> tuple[list[list[A
     operands = {stand_in: (piece, tree) for tree, (stand_in, piece) in spellings.items()}
     if numbers := [name for t in terms if t != ["1"] for name in t if name not in operands]:
         raise formula_error(f"the formula multiplies by {numbers[0]}", "put arithmetic in I(...)")
-    rank = {stand_in: position for position, stand_in in enumerate(operands)}
-    ordered = (sorted(term, key=rank.__getitem__) for term in terms if term != ["1"])
-    return [[operands[name] for name in term] for term in ordered], ["1"] in terms
+    return [[operands[name] for name in term] for term in terms if term != ["1"]], ["1"] in terms
 
 
 @lru_cache(maxsize=64)

@@ -13,10 +13,16 @@ from jaxlr.data.labels import read_labels
 def split(
     X: Any, y: Any, *, test_size: float = 0.2, stratify: bool = True, seed: int = 0
 ) -> tuple[Any, Any, Any, Any]:
-    """X_train, X_test, y_train, y_test: shuffled rows, of the types that were given.
+    """Shuffles the rows, and holds some out.
 
-    `test_size` is a share of the rows, rounded up, or a whole number of them. With `stratify`,
-    each class is held out in proportion, but never its last row.
+    Args:
+        X, y: Arrays, sparse matrices or frames, with a label for each row.
+        test_size: A share of the rows, rounded up, or a whole number of them.
+        stratify: Hold out each class in proportion, but never its last row.
+        seed: Of the shuffle.
+
+    Returns:
+        X_train, X_test, y_train, y_test, of the types that were given.
 
     >>> X_train, X_test, y_train, y_test = split(np.eye(10), np.arange(10) % 2)
     >>> X_train.shape, sorted(y_test.tolist())
@@ -78,10 +84,15 @@ def _rows(values: Any, index: np.ndarray) -> Any:
 
 
 def standardize(X: Any, *, like: Any = None, ddof: int = 0) -> Any:
-    """(X − mean) / deviation for each numeric column, by the statistics of `like`, or else its own.
+    """(X − mean) / deviation for each numeric column. A constant column is only centred.
 
-    A constant column is only centred, and missing values stay missing. A DataFrame keeps its other
-    columns as they are. `ddof=1` takes the sample deviation.
+    Args:
+        X: An array or a frame.
+        like: The rows whose means and deviations to use, such as the training rows. By default, X.
+        ddof: 1 takes the sample deviation.
+
+    Returns:
+        The same type as X. Missing values and a frame's other columns stay as they are.
 
     >>> standardize(np.array([[5.0]]), like=np.array([[1.0], [3.0]]))
     array([[3.]])

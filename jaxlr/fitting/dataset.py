@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlr import limits
 from jaxlr.data.arrays import is_pandas, refuse_tracer
 from jaxlr.data.census import Census, require_usable, settle_schema, take_census, weighted_medians
 from jaxlr.data.chunks import Chunk, Given, read_chunk
 from jaxlr.data.encoding import Encoder, layout_of
 from jaxlr.data.factors import items, match
+from jaxlr.data.features import require_size
 from jaxlr.data.formula import Formula
 from jaxlr.data.formula_syntax import read_formula
 from jaxlr.data.frames import as_pandas
@@ -195,10 +195,7 @@ def _settle(census: Census, options: Options, chunk: Chunk | None = None) -> Enc
     schema = settle_schema(census, options.missing, _medians(options, chunk))
     if options.formula is not None:
         schema = _learned(options.formula, schema, census.weight_kind(options.weight_kind), chunk)
-    size = (schema.n_terms + 1) * (1 if len(classes) == 2 else len(classes))
-    if size > limits.MOST_COEFFICIENTS:
-        fault = f"{schema.n_terms:,} terms and {len(classes):,} classes make {size:,} coefficients"
-        raise DataError([Fault("size", None, fault, f"the limit is {limits.MOST_COEFFICIENTS:,}")])
+    require_size(schema.n_terms, len(classes))
     totals = _class_totals(census, classes, soft)
     return Encoder(schema, classes, class_factors(options.class_weight, classes, totals))
 

@@ -18,7 +18,20 @@ FORMAT, VERSION = "jaxlr model", 2
 def save(
     fit: Fit, path: str | os.PathLike[str], *, metadata: Mapping[str, Any] | None = None
 ) -> None:
-    """Writes the fit, atomically. The command line keeps the target's name in `metadata`."""
+    """Writes the fit as one JSON file. A failure leaves any earlier file whole.
+
+    Args:
+        fit: What `train` returned.
+        path: Where to write.
+        metadata: Plain values to keep beside it. The command line keeps the target's name there.
+
+    >>> import tempfile
+    >>> from jaxlr import train
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(train([[0], [0], [1], [1]], list("ynyn")), f"{folder}/model.json")
+    ...     load(f"{folder}/model.json").classes.tolist()
+    ['n', 'y']
+    """
     if not isinstance(fit, Fit):
         raise TypeError(f"save takes a Fit and then a path, but was given {type(fit).__name__}")
     content = {"metadata": encode(metadata or {}), "fit": encode(fit)}
@@ -28,7 +41,14 @@ def save(
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
-    """The saved fit, which predicts bit for bit as it did. Nothing in the file is executed."""
+    """Reads a model file. Nothing in it is executed. `save` has an example.
+
+    Args:
+        path: A file that `save` or `jaxlr train` wrote.
+
+    Returns:
+        The `Fit`, which predicts bit for bit as it did.
+    """
     return load_with_metadata(path)[0]
 
 

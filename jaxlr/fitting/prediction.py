@@ -22,8 +22,17 @@ def predict(
 ) -> np.ndarray:
     """The most probable class of each row, as one of the user's own labels.
 
-    With two classes, it is `fit.classes[1]` where that has a probability of `threshold` or more.
-    A row that `missing="drop"` leaves out gets None.
+    Args:
+        fit, X, offset, unseen: As for `predict_proba`.
+        threshold: With two classes, the least probability that gives `fit.classes[1]`.
+
+    Returns:
+        One label a row, or None for a row that `missing="drop"` leaves out.
+
+    >>> from jaxlr import train
+    >>> fit = train([[0], [0], [0], [0], [1], [1], [1], [1]], list("ynnnyyyn"))
+    >>> predict(fit, [[0], [1]]).tolist(), predict(fit, [[0], [1]], threshold=0.8).tolist()
+    (['n', 'y'], ['n', 'n'])
     """
     indices = choose_classes(predict_logits(fit, X, offset=offset, unseen=unseen), threshold)
     if indices.min(initial=0) >= 0:
@@ -32,10 +41,22 @@ def predict(
 
 
 def predict_proba(fit: Fit, X: Any, *, offset: Any = None, unseen: Unseen = "error") -> np.ndarray:
-    """(n, K) probabilities in the order of `fit.classes`, also for two classes.
+    """The probability of each class for each row.
 
-    A row that `missing="drop"` leaves out gets NaN. `unseen="average"` gives a level that training
-    did not see its column's mean effect.
+    Args:
+        fit: What `train` or `load` returned.
+        X: Rows like those of training. A table's columns are matched by name; a dict is one row.
+        offset: Added to the logits. A model that was trained with one needs it.
+        unseen: For a level that training did not see: "error", or "average" for the mean effect.
+
+    Returns:
+        (n, K) probabilities in the order of `fit.classes`, also for two classes. A row that
+        `missing="drop"` leaves out gets NaN.
+
+    >>> from jaxlr import train
+    >>> fit = train([[0], [0], [0], [0], [1], [1], [1], [1]], list("ynnnyyyn"))
+    >>> predict_proba(fit, [[1]]).round(6)
+    array([[0.25, 0.75]])
     """
     z = predict_logits(fit, X, offset=offset, unseen=unseen)
     return to_probabilities(z, fit.params.coef.dtype)

@@ -109,6 +109,9 @@ def train(
         progress: Whether to show a bar. By default, on long runs in a terminal or notebook.
         jit: Whether the default solver compiles. True repays itself over many small fits of one
             shape. By default, only a large fit that has an accelerator at hand compiles.
+
+    Returns:
+        A `Fit`, for `predict`, `evaluate`, `summary` and `save`. Its `status` says how it ended.
     """
     arguments = locals()
     options = checked(Options(*(arguments[name] for name in Options._fields)))

@@ -41,6 +41,9 @@ class ChiSquare(NamedTuple):
         """Another name for `chi2`."""
         return self.chi2
 
+    def __repr__(self) -> str:
+        return f"ChiSquare(chi2={self.chi2:.4g}, df={self.df}, p={self.p:.3g})"
+
 
 def _statistic(estimate: Estimate, contrasts: np.ndarray, excess: np.ndarray) -> tuple[float, str]:
     """For the hypothesis that each c·θ is less by `excess`: Wald's statistic, or with classical

@@ -206,7 +206,7 @@ def compare(smaller: Summary, larger: Summary) -> ChiSquare:
     >>> table = pd.DataFrame({"x": [0, 0, 0, 0, 1, 1, 1, 1], "y": [1, 0, 0, 0, 1, 1, 1, 0]})
     >>> reports = [summary(train(table, formula=f), table) for f in ("y ~ 1", "y ~ x")]
     >>> compare(*reports)
-    ChiSquare(chi2=2.09..., df=1, p=0.14...)
+    ChiSquare(chi2=2.093, df=1, p=0.148)
     """
     if not (isinstance(smaller, Summary) and isinstance(larger, Summary)):
         raise TypeError("compare takes two reports; make each with summary(fit, X, y)")

@@ -32,6 +32,17 @@ class Summary:
     >>> report = jaxlr.summary(fit, table, trials=20)
     >>> round(report.deviance, 3), report.df_residual
     (0.162, 2)
+    >>> report.terms.chi2.round(2).to_dict()
+    {'dose': 28.98}
+    >>> print(round(report.contrast({"dose": 2}).odds_ratio, 2))
+    13.14
+    >>> report.predict({"dose": 2.5}).round(3)
+       probability  ci_low  ci_high
+    0        0.481   0.352    0.613
+    >>> report.margins().effect.round(3).to_dict()
+    {'dose': 0.216}
+    >>> report.diagnostics().leverage.round(2).tolist()
+    [0.56, 0.43, 0.42, 0.58]
     """
 
     table: pd.DataFrame

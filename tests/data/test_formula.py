@@ -193,6 +193,7 @@ def test_chunks_work_unless_a_function_learns_from_all_rows():
         ("vote ~ age | place", "has '|' between"),
         ("vote ~ 2:age", "multiplies by 2"),
         ("vote ~ vote + age", "is among the terms"),
+        ("cbind(vote, age) ~ place", "successes alone"),
         ("vote ~ 0", "no terms and no intercept"),
         ("vote ~ log(popul)", r"'log\(popul\)' is -inf in row 0"),
         ("vote ~ I(log(-age) > 1)", "is nan in row 0"),
