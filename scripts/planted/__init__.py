@@ -1,0 +1,1 @@
+"""Planted bugs of every kind that jaxlr.check judges."""
