@@ -8,22 +8,26 @@ from types import ModuleType
 
 from jaxlr.check import reference
 from jaxlr.check.auditing import audit
+from jaxlr.check.autodiff import check_autodiff
 from jaxlr.check.case import Case
 from jaxlr.check.derivatives import check_derivative
-from jaxlr.check.gradients import assert_gradient, check_gradient
+from jaxlr.check.gradients import assert_gradient, check_gradient, check_logit_gradient
 from jaxlr.check.layouts import Textbook
-from jaxlr.check.results import AuditResult, DerivativeResult, GradientResult
+from jaxlr.check.results import AuditResult, AutodiffResult, DerivativeResult, GradientResult
 
 __all__ = [
     "AuditResult",
+    "AutodiffResult",
     "Case",
     "DerivativeResult",
     "GradientResult",
     "Textbook",
     "assert_gradient",
     "audit",
+    "check_autodiff",
     "check_derivative",
     "check_gradient",
+    "check_logit_gradient",
     "reference",
 ]
 

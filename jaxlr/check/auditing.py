@@ -1,64 +1,100 @@
 """Sweeps a gradient function through every hard regime."""
 
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from itertools import product
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
+from jaxlr.check.arrays import Unusable
 from jaxlr.check.case import Case
-from jaxlr.check.comparison import Comparison, compare
-from jaxlr.check.gradients import report, reproducer
+from jaxlr.check.comparison import Trial, compare
+from jaxlr.check.gradients import report
 from jaxlr.check.layouts import Layout, textbook_of
-from jaxlr.check.regimes import DTYPES, EXTRAS, MODELS, REGIMES, chosen, generate
-from jaxlr.check.results import AuditResult, Verdict
-from jaxlr.check.subject import Subject, Unusable, keywords
+from jaxlr.check.losses import RowLoss, UnfitLoss
+from jaxlr.check.regimes import (
+    ALL_DTYPES,
+    DTYPES,
+    MODELS,
+    Names,
+    chosen,
+    extras_of,
+    fitting_models,
+    generate,
+    is_representable,
+    sweeps,
+)
+from jaxlr.check.results import AuditResult
+from jaxlr.check.subject import Subject, keywords, subject_of
+from jaxlr.check.verdict import telling
 from jaxlr.model.objective import Reduction, require_reduction
-
-_SEVERITIES = np.linspace(0, 1, 6)
 
 
 @np.errstate(all="ignore")
 def audit(
     fn: Callable[..., Any],
     *,
+    loss: RowLoss | None = None,
     strict: bool = False,
-    models: str | Iterable[str] = MODELS,
-    dtypes: Any = DTYPES,
+    models: Names = MODELS,
+    dtypes: Names = DTYPES,
     reduction: Reduction = "mean",
     layout: Layout = "params",
     l2: float | None = None,
-    extras: str | Iterable[str] | None = None,
+    extras: Names | None = None,
     seed: int = 0,
 ) -> AuditResult:
-    """`check_gradient` on generated cases from mild to extreme, with a verdict for each regime.
+    """Checks a gradient function on generated cases, from mild to extreme and small to large.
 
-    `models`, `dtypes`, `reduction` and `layout` say what `fn` supports, and `l2` is a penalty for
-    every case. `extras` adds a regime for each of "sample_weight", "offset", "l2" and
-    "soft_labels" that it names; by default, for the keywords that `fn` takes.
+    Args:
+        fn: As in `check_gradient`. It gets NumPy arrays, or JAX's or PyTorch's if it needs those.
+        loss, strict, reduction: As in `check_gradient`.
+        models: "sigmoid", "softmax" or both. Those that `loss` cannot take are left out.
+        dtypes: Any of "float64", "float32", "bfloat16" and "float16".
+        layout: As in `check_gradient`, or "logits" to call `fn(logits, y)`.
+        l2: A penalty for every case.
+        extras: Adds a regime for each of "sample_weight", "offset", "l2" and "soft_labels" that it
+            names. The default is the keywords that `fn` takes.
+        seed: Decides the cases.
+
+    Returns:
+        A result with a verdict for each regime, and the first failure shrunk.
+
+    >>> from scipy.special import expit
+    >>> audit(lambda z, y: (expit(z) - y) / len(z), layout="logits", models="sigmoid").verdict
+    'pass'
     """
     require_reduction(reduction)
-    models, dtypes = chosen("models", models, MODELS), chosen("dtypes", dtypes, DTYPES)
-    subject = Subject(fn, frozenset(keywords(fn)), textbook_of(layout))
-    fixed = _fixed_options(fn, reduction, l2)
+    in_logits, textbook = layout == "logits", textbook_of(layout)
+    models, dtypes = fitting_models(models, loss), chosen("dtypes", dtypes, ALL_DTYPES)
+    possible = extras_of(in_logits)
+    if in_logits and l2 is not None:
+        raise ValueError("l2 has no gradient in the logits; leave it out")
+    fixed = _fixed_options(fn, reduction, l2) | ({"loss": loss} if loss else {})
+    draw = partial(generate, options=fixed, in_logits=in_logits)
 
-    def cases(regime: str, added: tuple[str, ...] = ()) -> Iterator[Case]:
-        rng = np.random.default_rng([seed, list(REGIMES).index(regime)])
-        allowed = [model for model in models if model in REGIMES[regime].models]
-        for severity, model, dtype in product(_SEVERITIES, allowed, dtypes):
-            case = generate(regime, model, dtype, rng, severity, added)
-            yield case._replace(options={**fixed, **case.options}).astype(dtype)
+    def probes(*added: str) -> Iterator[Case]:
+        return (draw("ordinary", m, dtypes[0], np.random.default_rng(0), 0, added) for m in models)
 
+    subject = subject_of(fn, {}, None, textbook)
+    subject = _in_its_library(subject, list(probes()))
     if extras is None:
-        extras = [name for name in EXTRAS if _supports(subject, name, cases("ordinary", (name,)))]
-    extras = chosen("extras", extras, list(EXTRAS), may_be_empty=True)
+        extras = [name for name in possible if _supports(subject, name, probes(name))]
+    extras = chosen("extras", extras, possible, may_be_empty=True)
     subject = subject._replace(takes=subject.takes | set(extras))
-    sweeps = {name: cases(name) for name in REGIMES} | {e: cases("ordinary", (e,)) for e in extras}
-    checks = {name: [compare(subject, c, strict) for c in sweep] for name, sweep in sweeps.items()}
-    untested = tuple(name for name in EXTRAS if name not in extras and name not in fixed)
-    return _summarise(subject, {name: found for name, found in checks.items() if found}, untested)
+    trials: dict[str, list[Trial]] = {}
+    untested = [name for name in possible if name not in extras and name not in fixed]
+    for place, (name, settings) in enumerate(sweeps(models, dtypes, extras, in_logits).items()):
+        rng = np.random.default_rng([seed, place])
+        cases = (draw(rng=rng, **setting) for setting in settings)
+        try:
+            trials[name] = [compare(subject, c, strict) for c in cases if is_representable(c)]
+        except UnfitLoss:  # The loss has the number of classes built in, or needs hard labels.
+            untested.append(name)
+    return _summary(subject, {k: found for k, found in trials.items() if found}, untested)
 
 
 def _fixed_options(fn: Callable[..., Any], reduction: str, l2: float | None) -> dict[str, Any]:
@@ -68,36 +104,63 @@ def _fixed_options(fn: Callable[..., Any], reduction: str, l2: float | None) -> 
     if reduction != "mean" or "reduction" in demanded:
         options["reduction"] = reduction
     if l2 is not None or "l2" in demanded:
-        options["l2"] = l2 or 0.0
+        options["l2"] = float(l2 or 0)
     return options
 
 
-def _supports(subject: Subject, name: str, cases: Iterator[Case]) -> bool:
+def _answer(subject: Subject, case: Case) -> np.ndarray | None:
+    try:
+        return subject.gradient(case)[0]
+    except Unusable:
+        return None
+
+
+def _in_its_library(subject: Subject, cases: list[Case]) -> Subject:
+    """The subject with the first of NumPy, JAX and PyTorch whose arrays it answers."""
+    torch = sys.modules.get("torch")
+    for library in (None, jnp.zeros(()), *([torch.zeros(())] if torch else [])):
+        if any(_answer(subject._replace(library=library), case) is not None for case in cases):
+            return subject._replace(library=library)
+    return subject
+
+
+def _supports(subject: Subject, name: str, cases: Iterable[Case]) -> bool:
     """A named parameter is a promise. `**kwargs` is one only if the option changes the answer."""
     if (parameter := keywords(subject.fn).get(name)) is None or parameter.name == name:
         return parameter is not None
-    case, without = next(cases), subject._replace(takes=subject.takes - {name})
-    try:
-        return not np.array_equal(subject.gradient(case), without.gradient(case), equal_nan=True)
-    except Unusable:
-        return False
+    without = subject._replace(takes=subject.takes - {name})
+    answers = ((_answer(subject, case), _answer(without, case)) for case in cases)
+    return any(a is not None and not np.array_equal(a, b) for a, b in answers)  # type: ignore[arg-type]
 
 
-def _summarise(
-    subject: Subject, checks: dict[str, list[Comparison]], untested: tuple[str, ...]
+def _summary(
+    subject: Subject, trials: Mapping[str, list[Trial]], untested: list[str]
 ) -> AuditResult:
-    telling = {name: min(found, key=_rank) for name, found in checks.items()}
-    regimes = {name: report(c, name) for name, c in telling.items()}
-    verdict: Verdict = "pass" if all(regimes.values()) else "inconclusive"
+    """A regime is known by its first failure, or else by its sharpest trial."""
+    shown = {
+        name: next((c for c in found if c.verdict == "fail"), None) or min(found, key=telling)
+        for name, found in trials.items()
+    }
+    worst = max(shown.values(), key=telling)
     # Only the first failure is shrunk: each new shape may cost the function a compilation.
-    if first := next((name for name, c in telling.items() if c.verdict == "fail"), None):
-        verdict = "fail"
-        regimes[first] = replace(regimes[first], reproducer=reproducer(subject, telling[first]))
-    counts = {name: Counter(sorted(c.verdict for c in found)) for name, found in checks.items()}
-    resolution = max(min(c.resolution for c in found) for found in checks.values())
-    return AuditResult(verdict, resolution, regimes, counts, untested)
+    regimes = {name: report(subject, c, name, shrink=c is worst) for name, c in shown.items()}
+    counts = {name: Counter(sorted(c.verdict for c in found)) for name, found in trials.items()}
+    resolution = max(min(c.resolution for c in found) for found in trials.values())
+    return AuditResult(
+        worst.verdict, resolution, regimes, counts, tuple(untested), _hint(trials["ordinary"])
+    )
 
 
-def _rank(c: Comparison) -> tuple[bool, float]:
-    """Failures come first, in their own order, and then the sharpest checks."""
-    return (False, 0.0) if c.verdict == "fail" else (True, c.resolution)
+def _hint(ordinary: list[Trial]) -> str | None:
+    """Says so if the function is right for one model or dtype, and never for the others."""
+    settings: dict[str, Callable[[Case], str]] = {
+        "models": lambda case: MODELS[case.is_softmax],
+        "dtypes": lambda case: case.X.dtype.name,
+    }
+    for option, of in settings.items():
+        right, wrong = (
+            {of(c.case) for c in ordinary if (c.verdict == "fail") == w} for w in (0, 1)
+        )
+        if len(right) == 1 and wrong and not right & wrong:
+            return f"if fn is meant for {min(right)} alone, pass {option}={min(right)!r}"
+    return None

@@ -1,213 +1,215 @@
-"""Names the likely cause of a wrong gradient, from the shape of its error.
+"""Names the cause of a wrong gradient, but only one that the evidence bears out.
 
-Each explanation returns a sentence if it accounts for the whole error, and otherwise None.
+The function is run again on the same case with milder logits. A cause that lies in the tails needs
+that run to be right. Any other must account for every entry in both runs.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlr.check.comparison import Comparison
+from jaxlr.check.comparison import Trial, compare
 from jaxlr.check.matrices import (
     Matrices,
     gradient,
     logits,
     matrices,
+    over_rows,
     penalty_gradient,
     probabilities,
 )
+from jaxlr.check.subject import Subject
 from jaxlr.check.tolerance import tolerance
-from jaxlr.model.params import Array
+from jaxlr.model.params import Params
 
-Explanation = Callable[[Comparison], str | None]
+Prediction = Callable[[Trial], np.ndarray]
 
 _LARGEST_CLIP = 1e-5  # Code clips or pads probabilities by anything up to about this.
 
 
-def _close(c: Comparison, candidate: Array, factor: float = 1.0) -> Array:
-    """Which entries the candidate accounts for: to rounding, or to 0.1% of the entry's error."""
-    slack = 4 * max(1, abs(factor)) * c.bound + 1e-3 * abs(c.got - c.expected)
-    return abs(c.got - candidate) <= slack
+def explain(subject: Subject, failure: Trial) -> str | None:
+    """The cause of a failure, or None if it has no known shape."""
+    if failure.fault:
+        return failure.fault
+    mild = _milder(subject, failure)
+    if not np.isfinite(failure.got).all():
+        return _not_finite(failure, mild)
+    if (
+        failure.dtype == float
+        and failure.got.any()
+        and (failure.got == failure.got.astype("f4")).all()
+        and _within(failure, "f4")
+    ):
+        return "float32 arithmetic on float64 input; keep the dtype, or check with float32 input"
+    if mild.verdict != "fail":
+        return _lost_tails(failure) or _description(failure)
+    for cause, predict in _mistakes(failure):
+        predicted = predict(failure)
+        is_nearer = replace(failure, expected=predicted).excess.max() < failure.excess.max() / 8
+        if is_nearer and _matches(failure, predicted) and _matches(mild, predict(mild)):
+            return cause
+    return _description(failure)
 
 
-def _is(c: Comparison, candidate: Array, factor: float = 1.0) -> bool:
-    """Whether the answer is this candidate, and the candidate is itself far from the truth."""
-    return bool(
-        _close(c, candidate, factor).all() and (abs(candidate - c.expected) > 16 * c.bound).any()
+def _milder(subject: Subject, c: Trial) -> Trial:
+    """The trial with finite logits of at most 1. A power of two keeps ties exact."""
+    case, Z = c.case, logits(c.matrices)
+    factor = 0.5 ** np.ceil(np.log2(float(abs(Z[np.isfinite(Z)]).max(initial=2))))
+
+    def milder(values: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(values.astype(float) * factor, posinf=1, neginf=-1).astype(
+            values.dtype
+        )
+
+    if "offset" in subject.takes and "offset" in case.options:
+        case = case.with_options(offset=milder(case.options["offset"]))
+    change = {"params": Params(*map(milder, case.params))} if case.params else {"X": milder(case.X)}
+    return compare(subject, case._replace(**change), c.strict)
+
+
+def _not_finite(c: Trial, mild: Trial) -> str:
+    size = abs(logits(c.matrices)).max()
+    if not np.isfinite(mild.got).all():
+        return "NaN or inf, even where no logit is large"
+    if np.isinf(size):
+        return "NaN or inf from an infinite logit, as in 0 × inf or inf − inf"
+    return (
+        f"overflow: NaN or inf with logits up to {size:.3g}; subtract the largest logit before "
+        "exp, and do not divide by a probability or take its log"
     )
 
 
-def _factor(c: Comparison, got: Array, term: Array) -> float:
+def _within(c: Trial, dtype: str | np.dtype) -> bool:
+    """Whether terms that cancel, computed in `dtype`, could be this far off."""
+    return bool((abs(c.got - c.expected) <= tolerance(c.matrices, dtype, False).bound).all())
+
+
+def _lost_tails(c: Trial) -> str | None:
+    if c.strict and _within(c, c.dtype):
+        return (
+            "lost tails: terms cancel, as in P − Y where P is near 1; take the label's residual as "
+            "minus the sum of the other probabilities"
+        )
+    P = probabilities(c.matrices)
+    slack = _LARGEST_CLIP * P.shape[1] * (P.min(1, keepdims=True) < _LARGEST_CLIP) + 0 * P
+    reach = over_rows(c.matrices._replace(A=abs(c.matrices.A)), c.matrices.own_classes(slack))
+    if (abs(c.got - c.expected) <= c.bound + reach).all():
+        return "lost tails: probabilities near 0 or 1 seem clipped or rounded"
+    return None
+
+
+def _matches(c: Trial, predicted: np.ndarray) -> bool:
+    """Whether the answer is this prediction: to rounding, or to 5 digits of each error."""
+    factor = max(1, abs(predicted).max() / abs(c.expected).max())
+    return bool(
+        (abs(c.got - predicted) <= 4 * factor * c.bound + 1e-5 * abs(c.got - c.expected)).all()
+    )
+
+
+def _ratio(c: Trial, got: np.ndarray, term: np.ndarray) -> float:
     """got ÷ term, at the entry where the term stands highest above rounding."""
     index = np.argmax(abs(term) / c.bound)
     return got.flat[index] / term.flat[index]
 
 
-def _no_answer(c: Comparison) -> str | None:
-    return c.fault
+def _penalty(c: Trial) -> np.ndarray:
+    return penalty_gradient(c.matrices).astype(float)
 
 
-def _not_finite(c: Comparison) -> str | None:
-    if np.isfinite(c.got).all():
-        return None
-    size, eps = abs(logits(c.matrices)).max(), np.finfo(c.case.X.dtype).eps
-    if np.isinf(size):
-        return "NaN or inf from an infinite logit, as in 0 × inf or inf − inf"
-    if size > -np.log(eps) / 2:
-        return (
-            f"overflow: NaN or inf with logits up to {size:.3g}; subtract the largest logit before "
-            "exp, and do not divide by P or take its log"
+def _times(factor: float, whole: bool) -> Prediction:
+    """A factor on the whole gradient, or on all but the penalty's."""
+    return lambda c: factor * c.expected + (0 if whole else (1 - factor) * _penalty(c))
+
+
+def _with(**changes: Callable[[Trial], object]) -> Prediction:
+    """The gradient of another problem, in which these fields of the `Matrices` differ."""
+    return lambda c: gradient(c.matrices._replace(**{k: f(c) for k, f in changes.items()}))  # type: ignore[arg-type]
+
+
+def _on_coef(change: Callable[[np.ndarray], np.ndarray]) -> Prediction:
+    return lambda c: np.r_[change(c.expected[:-1]), c.expected[-1:]]
+
+
+def _mistakes(c: Trial) -> Iterator[tuple[str, Prediction]]:
+    """Mistakes that people make, each with the answer that it would give in a trial."""
+    m, n, l2 = c.matrices, len(c.case.X), float(c.matrices.l2.max())
+    for whole in (True, False):
+        yield "the sign is flipped: Y − P where the gradient has P − Y", _times(-1, whole)
+        for k in (n, float(c.case.weights.astype(float).sum())):
+            text = f"a factor of n = {k:g} too {{}}; see `reduction`"
+            yield text.format("large: a sum where the loss has a mean"), _times(k, whole)
+            yield (
+                text.format("small: a mean where the loss has a sum, or a second division"),
+                _times(1 / k, whole),
+            )
+    yield from _mistakes_in_rows(m)
+    if not m.in_logits:
+        is_coef = np.arange(len(m.theta))[:, None] < len(m.theta) - 1
+        yield "missing intercept: its gradient is 0", lambda c: (c.expected.T * is_coef[:, 0]).T
+        yield (
+            "missing intercept: the logits leave it out",
+            _with(theta=lambda c: np.where(is_coef, c.matrices.theta, 0)),
         )
-    return "NaN or inf, although no logit is large"
-
-
-def _sign(c: Comparison) -> str | None:
-    penalty = penalty_gradient(c.matrices)
-    if _is(c, -c.expected) or _is(c, 2 * penalty - c.expected):
-        return "the sign is flipped: Y − P where the gradient has P − Y"
-    return None
-
-
-def _factor_of_n(c: Comparison) -> str | None:
-    n, total, penalty = len(c.case.X), c.case.weights.sum(), penalty_gradient(c.matrices)
-    factors = {
-        "too large: a sum where the loss has a mean": (n, total),
-        "too small: a mean where the loss has a sum, or a second division": (1 / n, 1 / total),
-    }
-    for fault, choices in factors.items():
-        for k in choices:
-            if _is(c, k * c.expected, k) or _is(c, k * (c.expected - penalty) + penalty, k):
-                return f"a factor of n = {max(k, 1 / k):g} {fault}; see `reduction`"
-    return None
-
-
-def _intercept(c: Comparison) -> str | None:
-    if (c.excess[:-1] > 1).any():
-        return None
-    if not c.got[-1].any():
-        return "missing intercept: its gradient is 0"
-    shrinkage = np.zeros_like(c.got)
-    shrinkage[-1] = c.case.params.intercept
-    if _is(c, c.expected + c.matrices.l2.max() * shrinkage):
-        return "penalised intercept: l2 belongs on coef alone"
-    return None
-
-
-def _transpose(c: Comparison) -> str | None:
-    coef = c.expected[:-1]
-    for scrambled in (coef.T.reshape(coef.shape), coef.reshape(coef.shape[::-1]).T):
-        if _is(c, np.concatenate([scrambled, c.expected[-1:]])):
-            return "a transpose: coef's gradient is laid out as (classes, features)"
-    return None
-
-
-def _penalty(c: Comparison) -> str | None:
-    coef = np.concatenate([c.case.params.coef, np.zeros_like(c.got[-1:])])
-    extra, l2 = _factor(c, c.got - c.expected, coef), c.matrices.l2.max()
-    if _is(c, c.expected - penalty_gradient(c.matrices)):
-        return "missing penalty: the gradient lacks l2 · coef"
-    if coef[:-1].size > 1 and _is(c, c.expected + extra * coef):
-        return f"wrong penalty: it acts like l2 = {l2 + extra:.4g}, where l2 is {l2:.4g}"
-    return None
-
-
-def _constant_factor(c: Comparison) -> str | None:
-    if len(c.case.X) == 1 and _clipping(c):  # With one row, a lost tail looks like a factor.
-        return None
-    penalty = penalty_gradient(c.matrices)
-    for kept in (0, penalty):
-        k = _factor(c, c.got - kept, c.expected - kept)
-        if k != 0 and _is(c, k * (c.expected - kept) + kept, k):
-            return f"a constant factor: the gradient is {k:.{_digits(k)}g} times the true one"
-    return None
-
-
-def _variants(c: Comparison) -> Iterator[tuple[str, Matrices]]:
-    """Other problems, whose gradient the function may be computing."""
-    case, m = c.case, c.matrices
-    blind = np.concatenate([m.theta[:-1], np.zeros_like(m.theta[-1:])])
-    yield "missing intercept: the logits leave it out", m._replace(theta=blind)
-    yield "the offset is ignored", m._replace(offset=0)
-    yield "sample_weight is ignored", matrices(case.with_options(sample_weight=np.ones(len(m.A))))
-    yield "the labels are shifted by one class, or swapped", m._replace(Y=np.roll(m.Y, 1, 1))
-    all_but_last = np.arange(len(m.A)) < len(m.A) - 1
-    weight = m.weight * all_but_last[:, None]
-    for kept in (weight, weight / weight.sum()):
-        yield "the last row is left out", m._replace(weight=kept)
-    Z = logits(m)
-    on_top = Z.max(1, keepdims=True) == Z
-    for losers in (on_top.cumsum(1) > 1, on_top[:, ::-1].cumsum(1)[:, ::-1] > 1):
-        one_sided = m._replace(offset=np.where(on_top & losers, -np.inf, m.offset))
-        yield "a kink at ties: max or abs gives one side the whole derivative", one_sided
-
-
-def _other_problem(c: Comparison) -> str | None:
-    return next((cause for cause, variant in _variants(c) if _is(c, gradient(variant))), None)
-
-
-def _within(c: Comparison, dtype: type) -> bool:
-    """Whether plain P − Y, computed in `dtype`, could be this far off."""
-    loose = tolerance(c.matrices, np.dtype(dtype), strict=False).bound
-    return bool((abs(c.got - c.expected) <= loose).all())
-
-
-def _cancellation(c: Comparison) -> str | None:
-    if c.strict and _within(c, c.case.X.dtype):
-        return (
-            "lost tails: P − Y cancels where P is near 1; take the label's residual as minus the "
-            "sum of the other probabilities"
+        yield "the offset is ignored", _with(offset=lambda c: 0)
+        yield (
+            "penalised intercept: l2 belongs on coef alone",
+            _with(l2=lambda c: np.where(is_coef, m.l2, l2)),
         )
-    return None
+        yield "missing penalty: the gradient lacks l2 · coef", _with(l2=lambda c: 0 * m.l2)
+        acting = l2 + _ratio(c, c.got - c.expected, m.own_classes(np.where(is_coef, m.theta, 0)))
+        yield (
+            f"wrong penalty: it acts like l2 = {acting:.4g}, where l2 is {l2:.4g}",
+            _with(l2=lambda c: acting * is_coef),
+        )
+        for read in (lambda G: G.T.reshape(G.shape), lambda G: G.reshape(G.shape[::-1]).T):
+            yield "a transpose: coef's gradient is laid out as (classes, features)", _on_coef(read)
+    for whole, kept in ((True, 0), (False, _penalty(c))):
+        if k := _ratio(c, c.got - kept, c.expected - kept):
+            yield constant_factor(k), _times(k, whole)
 
 
-def _clipping(c: Comparison) -> str | None:
-    m = c.matrices
-    saturated = probabilities(m).min(1, keepdims=True) < _LARGEST_CLIP
-    reach = _LARGEST_CLIP * m.Y.shape[1] * abs(m.A).T @ (m.weight * saturated)
-    if (c.bound.T + reach[:, 0] >= abs(c.got - c.expected).T).all():
-        return "lost tails: probabilities near 0 or 1 seem clipped or rounded"
-    return None
+def _mistakes_in_rows(m: Matrices) -> Iterator[tuple[str, Prediction]]:
+    def relabelled(c: Trial) -> np.ndarray:
+        y, K = c.case.y, m.Y.shape[1]
+        return gradient(
+            matrices(c.case._replace(y=np.roll(y, 1, 1) if y.ndim == 2 else (y + 1) % K))
+        )
+
+    def tie_given_to(end: int) -> Prediction:
+        def offset(c: Trial) -> np.ndarray:
+            on_top = (Z := logits(c.matrices)).max(1, keepdims=True) == Z
+            losers = on_top & (on_top[:, ::end].cumsum(1)[:, ::end] > 1)
+            return np.where(losers, -np.inf, c.matrices.offset)
+
+        return _with(offset=offset)
+
+    all_but_last = np.r_[m.weight[:-1], [[0]]]
+    yield "the labels are shifted by one class, or swapped", relabelled
+    yield (
+        "sample_weight is ignored",
+        lambda c: gradient(matrices(c.case.with_options(sample_weight=np.ones(len(m.A))))),
+    )
+    yield "the last row is left out", _with(weight=lambda c: all_but_last)
+    yield "the last row is left out", _with(weight=lambda c: all_but_last / all_but_last.sum())
+    for end in (1, -1):
+        yield "a kink at ties: max or abs gives one side the whole derivative", tie_given_to(end)
 
 
-def _single_precision(c: Comparison) -> str | None:
-    if c.case.X.dtype == np.float32 or not c.got.any() or (c.got != c.got.astype(np.float32)).any():
-        return None
-    if _within(c, np.float32):
-        return "float32 arithmetic on float64 input; keep the dtype, or check with float32 input"
-    return None
-
-
-def _one_part(c: Comparison) -> str | None:
+def _description(c: Trial) -> str | None:
+    """What can be said of a failure with no known cause."""
+    info = jnp.finfo(c.rounded_to)
     if not c.got.any():
         return "the gradient is 0 everywhere"
-    return None if (c.excess[:-1] > 1).any() else "only the intercept's gradient is wrong"
+    if info.bits < 32 and replace(c, bound=4 * float(info.eps) * c.scale).verdict != "fail":
+        return f"the error is a few {info.dtype} roundings: work in float32, and round once"
+    if c.case.params and not (c.excess[:-1] > 1).any():
+        return "only the intercept's gradient is wrong"
+    return None
 
 
-_EXPLANATIONS: tuple[Explanation, ...] = (
-    _no_answer,
-    _not_finite,
-    _single_precision,
-    _sign,
-    _factor_of_n,
-    _cancellation,
-    _intercept,
-    _transpose,
-    _penalty,
-    _constant_factor,
-    _clipping,
-    _other_problem,
-    _one_part,
-)
-
-
-def explain(failure: Comparison) -> tuple[str | None, Explanation | None]:
-    """The first cause that accounts for the failure, and the test that recognised it."""
-    for explanation in _EXPLANATIONS:
-        if cause := explanation(failure):
-            return cause, explanation
-    return None, None
-
-
-def _digits(factor: float) -> int:
-    """Enough significant digits to tell a factor from 1."""
-    return next((digits for digits in (7, 10, 13) if float(f"{factor:.{digits}g}") != 1), 16)
+def constant_factor(factor: float) -> str:
+    """The cause, with enough significant digits to tell the factor from 1."""
+    digits = next((digits for digits in (5, 7, 10, 13) if float(f"{factor:.{digits}g}") != 1), 16)
+    return f"a constant factor: the gradient is {factor:.{digits}g} times the true one"

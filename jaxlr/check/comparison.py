@@ -1,76 +1,59 @@
-"""Compares a function's answer with the truth, using the cheapest reference that can decide."""
+"""Compares a gradient function's answer with the truth, on a case and on blocks of its rows."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlr.check import reference
+from jaxlr.check.arrays import Unusable, is_float
 from jaxlr.check.case import Case
-from jaxlr.check.matrices import Matrices, gradient, logits, matrices, stack
-from jaxlr.check.results import COARSEST_RESOLUTION, Verdict
-from jaxlr.check.subject import Subject, Unusable
+from jaxlr.check.matrices import Matrices, logits, matrices
+from jaxlr.check.subject import Subject
 from jaxlr.check.tolerance import tolerance
-from jaxlr.model.params import Array
+from jaxlr.check.verdict import Comparison, Verdict
+from jaxlr.model.rounding import BLOCK_ROWS
 
-_MOST_MPMATH_PRODUCTS = 200_000
-_BLOCK_ROWS = 1024
+_MAX_LONG_DOUBLE_PRODUCTS = 20_000_000  # It has no BLAS.
+_MAX_UNBLOCKED_ROWS, _N_BLOCKS = 2048, 16
 
 
-class Comparison(NamedTuple):
-    """A function's gradient beside the true one. The arrays are stacked, in float64."""
+@dataclass(frozen=True)
+class Trial(Comparison):
+    """A comparison of stacked gradients, with the case that it was made on."""
 
     case: Case
     matrices: Matrices
     strict: bool
-    got: Array
-    expected: Array
-    bound: Array
-    scale: Array
-    doubt: float  # The reference's own error, as a share of the bound.
+    dtype: np.dtype  # The precision that the function is held to.
     reference: str
     fault: str | None  # Why there is no answer. `got` is then NaN.
 
     @property
-    def excess(self) -> Array:
-        """|got − expected| ÷ bound, and infinite for NaN."""
-        ratio = abs(self.got - self.expected) / self.bound
-        return np.where(np.isnan(ratio), np.inf, ratio)
-
-    @property
-    def is_decided(self) -> bool:
-        return bool(abs(self.excess.max() - 1) > self.doubt)
-
-    @property
-    def resolution(self) -> float:
-        """The largest bound ÷ scale. An entry that sums nothing the dtype can hold is set aside."""
-        counted = self.scale >= np.finfo(self.case.X.dtype).tiny
-        return float((self.bound[counted] / self.scale[counted]).max()) if counted.any() else np.inf
-
-    @property
     def verdict(self) -> Verdict:
-        if self.excess.max() > 1 + self.doubt:
-            return "fail"
-        sharp = self.is_decided and self.resolution <= COARSEST_RESOLUTION
-        return "pass" if sharp else "inconclusive"
+        return "fail" if self.fault else super().verdict
 
 
-def compare(subject: Subject, case: Case, strict: bool) -> Comparison:
-    """Calls the function once, and widens the reference until it can decide."""
-    m = matrices(case)
+def compare(subject: Subject, case: Case, strict: bool, m: Matrices | None = None) -> Trial:
+    """Calls the function on the case, and judges it against the gradient of `m`."""
+    products = len(case.X) * case.variable.size if case.params else case.X.size
+    wide = case.dtype == float and products <= _MAX_LONG_DOUBLE_PRODUCTS
+    m = m or matrices(case, np.longdouble if wide else float)
     _require_probabilities(m)
-    bound, scale = tolerance(m, case.X.dtype, strict)
     try:
-        got, fault = subject.gradient(case), None
+        (got, dtype), fault = subject.gradient(case), None
     except Unusable as error:
-        got, fault = np.full(bound.shape, np.nan), str(error)
-    for name, eps, expected in _references(case, m):
-        # The bound counts eps for each rounding, and one computation commits at most half that.
-        doubt = float(eps / np.finfo(case.X.dtype).eps / 2)
-        comparison = Comparison(case, m, strict, got, expected, bound, scale, doubt, name, fault)
-        if comparison.is_decided:
-            break
-    return comparison
+        got, dtype, fault = np.array(np.nan), case.dtype, str(error)
+    dtype = min(dtype, m.loss.dtype) if m.loss else dtype
+    expected, bound, scale, reference = tolerance(m, dtype, strict)
+    is_half = is_float(case.variable) and case.variable.dtype.itemsize < 4
+    info = jnp.finfo(case.variable.dtype if is_half else dtype)
+    if is_half:  # A right kernel works in float32, and rounds its result once.
+        bound = bound + float(info.eps) / 2 * (abs(expected) + bound + float(info.tiny))
+    bound = np.where(abs(expected) + bound < float(info.max), bound, np.inf)
+    # Entries in the same units share a scale: all the logits', or one feature's.
+    scale = scale.max(None if m.in_logits else tuple(range(1, scale.ndim)), keepdims=True)
+    got, scale, _ = np.broadcast_arrays(got, np.where(scale < float(info.tiny), 0, scale), bound)
+    return Trial(got, expected, bound, scale, info.dtype, case, m, strict, dtype, reference, fault)
 
 
 def _require_probabilities(m: Matrices) -> None:
@@ -81,33 +64,31 @@ def _require_probabilities(m: Matrices) -> None:
     if undefined.any():
         raise ValueError(
             f"the largest logit of row {undefined.argmax()} is {top[undefined][0]}, so it has no "
-            "probabilities; mask a class with −inf in intercept or offset, and leave one finite"
+            "probabilities; mask a class with −inf, and leave one finite"
         )
 
 
-def _references(case: Case, m: Matrices) -> Iterator[tuple[str, float, Array]]:
-    """Ever more exact gradients, each with its name and the epsilon of its arithmetic."""
-    double, extended = float(np.finfo(float).eps), float(np.finfo(np.longdouble).eps)
-    yield "float64", double, gradient(m)
-    if extended < double:
-        yield "long double", extended, gradient(matrices(case, np.longdouble)).astype(float)
-    if len(m.A) * m.theta.size <= _MOST_MPMATH_PRODUCTS:
-        yield "mpmath", 0.0, stack(reference.gradient(*case.arguments, **case.options))
+def compare_blocks(subject: Subject, whole: Trial) -> list[Trial]:
+    """Trials on evenly spaced blocks of rows, where the bound on a long float32 sum is too coarse.
 
-
-def compare_blocks(subject: Subject, whole: Comparison) -> list[Comparison]:
-    """Comparisons on blocks of rows, where the bound on a long float32 sum is too coarse.
-
-    There are none unless the blocks' errors add up to the whole's, as they would not for a function
-    with the row count or the data built in.
+    There are none for a function that has the data built in, or that refuses other shapes.
     """
-    case, n = whole.case, len(whole.case.X)
-    if case.X.dtype != np.float32 or n <= 2 * _BLOCK_ROWS or not subject.follows_rows(case):
+    case, m, rows = whole.case, whole.matrices, np.flatnonzero(whole.case.weights)
+    if whole.dtype == float or len(case.X) <= _MAX_UNBLOCKED_ROWS or m.in_logits:
         return []
-    parts = (case.rows(index) for index in np.array_split(np.arange(n), -(-n // _BLOCK_ROWS)))
-    blocks = [compare(subject, part, whole.strict) for part in parts if part.weights.any()]
-    shares = np.array([block.case.weights.sum() for block in blocks]) / case.weights.sum()
-    if case.options.get("reduction") == "sum":
-        shares = np.ones_like(shares)
-    error = np.tensordot(shares, [block.got - block.expected for block in blocks], 1)
-    return blocks if (abs(error - (whole.got - whole.expected)) <= 2 * whole.bound).all() else []
+    blocks = []
+    for start in np.unique(np.linspace(0, max(0, len(rows) - BLOCK_ROWS), _N_BLOCKS, dtype=int)):
+        part = case.rows(index := rows[start : start + BLOCK_ROWS])
+        # With the number of rows built in, a block gets its share of the whole, penalty or not.
+        alone = matrices(part)
+        share = alone._replace(weight=m.weight[index])
+        for reading in (alone, share, share._replace(l2=m.l2 * len(index) / len(case.X))):
+            blocks.append(trial := compare(subject, part, whole.strict, reading))
+            if trial.fault or not subject.follows_rows(case) or (trial.got == whole.got).all():
+                return []
+            if trial.verdict != "fail":
+                break
+            blocks.pop()
+        else:
+            return [compare(subject, part, whole.strict)]
+    return blocks

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import mpmath
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxlr.model.params import Array, Params
+from jaxlr.model.params import Params
 
 _mp = mpmath.MPContext()  # A context of our own leaves the caller's precision alone.
 _mp.dps = 400
@@ -21,21 +22,21 @@ class _Row(NamedTuple):
     """One row with two or more classes. Its weight includes the reduction."""
 
     weight: Any
-    a: Array  # the features, then a 1
-    Y: Array
-    P: Array
+    a: np.ndarray  # the features, then a 1
+    Y: np.ndarray
+    P: np.ndarray
 
 
-def _exact(values: Any) -> Array:
+def _exact(values: Any) -> np.ndarray:
     return np.asarray(np.frompyfunc(_mp.mpf, 1, 1)(np.asarray(values, float)), object)
 
 
 def _rows(
     params: Params,
-    X: Array,
-    y: Array,
-    sample_weight: Array | None = None,
-    offset: Array | None = None,
+    X: ArrayLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
     reduction: str = "mean",
 ) -> Iterator[_Row]:
     (coef, intercept), X, y = map(_exact, params), np.asarray(X), np.asarray(y)
@@ -53,13 +54,15 @@ def _rows(
         yield _Row(weights[i] / total, np.append(x, _mp.one), Y, odds / odds.sum())
 
 
-def _penalty_weights(params: Params, l2: Array) -> Array:
+def _penalty_weights(params: Params, l2: ArrayLike) -> np.ndarray:
     """l2 for each entry of `coef`."""
     return _exact(np.broadcast_to(l2, np.shape(params[0])[::-1]).T)
 
 
-def loss(params: Params, X: Array, y: Array, *, l2: Array = 0.0, **options: Any) -> float:
-    """−Σ weight · Y log P + l2/2 ‖coef‖².
+def loss(
+    params: Params, X: ArrayLike, y: ArrayLike, *, l2: ArrayLike = 0.0, **options: Any
+) -> float:
+    """−Σ weight · Y log P + l2/2 ‖coef‖², as a float, from the arguments of `jaxlr.loss`.
 
     >>> loss(Params([1.0], 0.0), [[100.0]], [1])
     3.720075976020836e-44
@@ -73,9 +76,15 @@ def loss(params: Params, X: Array, y: Array, *, l2: Array = 0.0, **options: Any)
     return float(sum(terms) + (_penalty_weights(params, l2) * _exact(params[0]) ** 2).sum() / 2)
 
 
-def gradient(params: Params, X: Array, y: Array, *, l2: Array = 0.0, **options: Any) -> Params:
-    """Σ weight · a ⊗ (ΣY · P − Y) + l2 · coef."""
-    total: Array = sum(
+def gradient(
+    params: Params, X: ArrayLike, y: ArrayLike, *, l2: ArrayLike = 0.0, **options: Any
+) -> Params:
+    """Σ weight · a ⊗ (ΣY · P − Y) + l2 · coef, as `Params`, from the arguments of `jaxlr.loss`.
+
+    >>> gradient(Params([0.0], 0.0), [[3.0]], [1]).coef
+    array([-1.5])
+    """
+    total: Any = sum(
         np.outer(row.a, (row.P * row.Y.sum() - row.Y) * row.weight)
         for row in _rows(params, X, y, **options)
     )
@@ -84,9 +93,17 @@ def gradient(params: Params, X: Array, y: Array, *, l2: Array = 0.0, **options: 
     return Params(total[:-1].astype(float), np.asarray(total[-1], float))
 
 
-def hessian(params: Params, X: Array, y: Array, *, l2: Array = 0.0, **options: Any) -> Array:
-    """Σ weight · ΣY · a aᵀ ⊗ (diag P − P Pᵀ) + l2, laid out like `jaxlr.manual_hessian`."""
-    total: Array = sum(
+def hessian(
+    params: Params, X: ArrayLike, y: ArrayLike, *, l2: ArrayLike = 0.0, **options: Any
+) -> np.ndarray:
+    """Σ weight · ΣY · a aᵀ ⊗ (diag P − P Pᵀ) + l2, from the arguments of `jaxlr.loss`.
+
+    The result is laid out like that of `jaxlr.manual_hessian`.
+
+    >>> hessian(Params([0.0], 0.0), [[2.0]], [1]).tolist()
+    [[1.0, 0.5], [0.5, 0.25]]
+    """
+    total: Any = sum(
         np.multiply.outer(
             np.outer(row.a, row.a * (row.weight * row.Y.sum())),
             np.diag(row.P) - np.outer(row.P, row.P),

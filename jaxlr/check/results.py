@@ -3,32 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from textwrap import indent
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxlr.check.case import Case
-from jaxlr.model.params import Array
+from jaxlr.check.verdict import Entry, Verdict
 
-Verdict = Literal["pass", "fail", "inconclusive"]
-
-COARSEST_RESOLUTION = 0.01
-"""A check that could hide a larger relative error than this is inconclusive."""
-
-_MOST_PRINTED_ENTRIES = 400
-
-
-class Entry(NamedTuple):
-    """One entry of a gradient: the function's value, the true one, and how far they may differ."""
-
-    name: str
-    got: float
-    expected: float
-    tolerance: float
-
-    def __str__(self) -> str:
-        values = f"got {self.got!r}, expected {self.expected!r}"
-        return f"{self.name}: {values} ± {self.tolerance:.1e}"
+_MAX_PRINTED_ENTRIES = 400
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -76,6 +58,8 @@ class GradientResult(PointResult):
     def _details(self) -> Iterator[str]:
         yield f"regime: {self.regime} ({self.setting})"
         yield from super()._details()
+        if self.reference.startswith("differences"):
+            yield f"reference: {self.reference}"
         if self.reproducer:
             yield "reproduce with:\n" + indent(_source(self.reproducer), "  ")
 
@@ -90,8 +74,8 @@ class DerivativeResult(PointResult):
     """
 
     order: float | None
-    steps: Array
-    remainders: Array
+    steps: np.ndarray
+    remainders: np.ndarray
 
     def _details(self) -> Iterator[str]:
         yield from super()._details()
@@ -100,16 +84,31 @@ class DerivativeResult(PointResult):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
+class AutodiffResult(PointResult):
+    """The result of `check_autodiff`. `modes` holds a verdict for each way to differentiate, such
+    as "forward over reverse", and `worst` and `cause` belong to the first that did not pass."""
+
+    modes: Mapping[str, Verdict]
+    reference: str
+
+    def _details(self) -> Iterator[str]:
+        yield from (f"{mode}: {verdict}" for mode, verdict in self.modes.items())
+        yield f"reference: {self.reference}"
+        yield from super()._details()
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class AuditResult(Result):
     """The result of `audit`: for each regime, its first failure or else its sharpest check.
 
     `resolution` is the one that every regime reached in its sharpest case. `counts` holds each
-    regime's cases by verdict, and `untested` the extras that were not tried.
+    regime's cases by verdict, and `untested` the extras and regimes that were not tried.
     """
 
     regimes: Mapping[str, GradientResult]
     counts: Mapping[str, Mapping[Verdict, int]]
     untested: tuple[str, ...]
+    hint: str | None
 
     @property
     def failures(self) -> dict[str, GradientResult]:
@@ -126,6 +125,8 @@ class AuditResult(Result):
         if self.failures:
             if self.regimes["ordinary"]:
                 yield f"right on ordinary input; wrong only in: {', '.join(self.failures)}"
+            if self.hint:
+                yield f"hint: {self.hint}"
             yield "first failure:"
             yield from (
                 indent(line, "  ") for line in next(iter(self.failures.values()))._details()
@@ -134,13 +135,13 @@ class AuditResult(Result):
 
 def _source(case: Case) -> str:
     """Python that rebuilds the case exactly."""
-    if case.X.size + case.params.coef.size > _MOST_PRINTED_ENTRIES:
-        return f"this result's .reproducer, whose X has shape {case.X.shape}"
-    lines = [f"params = Params({', '.join(map(_literal, case.params))})"]
-    lines += [f"X = {_literal(case.X)}", f"y = {_literal(case.y)}"]
-    if case.options:
-        options = ", ".join(f"{name}={_literal(value)}" for name, value in case.options.items())
-        lines.append(f"options = dict({options})")
+    data = "X" if case.params else "logits"
+    if case.X.size + case.variable.size > _MAX_PRINTED_ENTRIES:
+        return f"this result's .reproducer, whose {data} has shape {case.X.shape}"
+    lines = [f"params = Params({', '.join(map(_literal, case.params))})"] if case.params else []
+    lines += [f"{data} = {_literal(case.X)}", f"y = {_literal(case.y)}"]
+    if options := [f"{k}={_literal(v)}" for k, v in case.options.items() if k != "loss"]:
+        lines.append(f"options = dict({', '.join(options)})")
     return "\n".join(lines)
 
 
@@ -148,6 +149,9 @@ def _literal(value: Any) -> str:
     if not isinstance(value, np.ndarray):
         return repr(value)
     # Through `str`, a float32 is spelled with no more digits than it needs.
-    numbers = value.astype(str).astype(float) if value.dtype.kind == "f" else value
+    numbers = value.astype(str if value.dtype.kind == "f" else value.dtype)
+    numbers = numbers if value.dtype.kind in "biu" else numbers.astype(float)
     text = str(numbers.tolist()).replace("inf", "np.inf").replace("nan", "np.nan")
-    return f"np.array({text}, np.float32)" if value.dtype == np.float32 else f"np.array({text})"
+    return (
+        f"np.array({text})" if value.dtype in (float, int) else f'np.array({text}, "{value.dtype}")'
+    )

@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxlr.check.case import Case
 from jaxlr.check.matrices import logits, matrices
-from jaxlr.model.params import Array, Params
+from jaxlr.model.params import Params
 
 _TRIES_PER_SIZE = 8
-_MOST_ENTRIES_TO_ROUND = 1000
+_MAX_ENTRIES_TO_ROUND = 1000
 
 
 def shrunk(case: Case, fails: Callable[[Case], bool], rows: bool) -> Case:
@@ -25,7 +25,7 @@ def shrunk(case: Case, fails: Callable[[Case], bool], rows: bool) -> Case:
     return next(filter(fails, _shorter_numbers(case)), case)
 
 
-def _subsets(order: Array) -> Iterator[Array]:
+def _subsets(order: np.ndarray) -> Iterator[np.ndarray]:
     """Runs of `order` that are 1, 2, 4, … long, and never all of it."""
     size = 1
     while size < len(order):
@@ -41,9 +41,11 @@ def _fewer_rows(case: Case) -> Iterator[Case]:
 
 
 def _fewer_features(case: Case) -> Iterator[Case]:
-    coef, intercept = case.params
+    coef, intercept = case.params or ((), None)
     for index in _subsets(np.arange(len(coef))):
-        smaller = case._replace(params=Params(coef[index], intercept), X=case.X[:, index])
+        smaller = case._replace(
+            params=Params(np.asarray(coef)[index], intercept), X=case.X[:, index]
+        )
         l2 = case.options.get("l2", 0.0)
         yield smaller.with_options(l2=l2[index]) if np.ndim(l2) else smaller
 
@@ -53,17 +55,18 @@ def _fewer_classes(case: Case) -> Iterator[Case]:
     if not case.is_softmax or case.y.ndim == 2 or "offset" in case.options:
         return
     m = matrices(case)
-    labelled = m.Y.any(0)
+    labelled = m.Y.sum(0) > 0
     kept = np.sort(np.lexsort((-logits(m).max(0), ~labelled))[: max(3, labelled.sum())])
     if len(kept) < len(labelled):
-        params = Params(*(part[..., kept] for part in case.params))
-        yield case._replace(params=params, y=np.searchsorted(kept, case.y).astype(case.y.dtype))
+        params = case.params and Params(*(part[..., kept] for part in case.params))
+        y = np.searchsorted(kept, case.y).astype(case.y.dtype)
+        yield Case(params, case.X if params else case.X[:, kept], y, case.options)
 
 
 def _shorter_numbers(case: Case) -> Iterator[Case]:
-    if case.X.size + case.params.coef.size > _MOST_ENTRIES_TO_ROUND:
+    if case.X.size + case.variable.size > _MAX_ENTRIES_TO_ROUND:
         return
     for digits in (1, 2, 4):
         rounded = np.vectorize(lambda value, digits=digits: float(f"{value:.{digits}g}"), "d")
-        params, X = jax.tree.map(rounded, (case.params, case.X))
-        yield case._replace(params=params, X=X).astype(case.X.dtype)
+        params, X = jax.tree.map(lambda v, f=rounded: f(v).astype(v.dtype), (case.params, case.X))
+        yield case._replace(params=params, X=X)

@@ -1,4 +1,4 @@
-"""The model's rounding bound for a case of any size, with few compilations."""
+"""A case's true gradient, with the bound on rounding from `jaxlr.model.rounding`."""
 
 from typing import NamedTuple
 
@@ -6,53 +6,54 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxlr.check.matrices import Matrices, stack, unstack
+from jaxlr.check.arithmetic import Arithmetic
+from jaxlr.check.losses import bounded_residuals
+from jaxlr.check.matrices import (
+    Matrices,
+    logits,
+    over_rows,
+    penalty_gradient,
+    residuals,
+    stack,
+    unstack,
+)
 from jaxlr.model.objective import Batch
-from jaxlr.model.params import Array
 from jaxlr.model.products import Dense
-from jaxlr.model.rounding import rounding_bound
-
-# Every small case is padded to this (rows, features, classes), so they share one program.
-_PADDED = (64, 8, 24)
-_LARGE = 2**14  # Rows. Padding more would cost more than the compilation that it saves.
+from jaxlr.model.rounding import logit_error, residual_error, roundings, summed_error
 
 
 class Tolerance(NamedTuple):
-    """For each entry of a stacked gradient: the rounding bound, and the size of what it sums."""
+    """For each entry of a gradient: its value, its rounding bound, and the size of what it sums."""
 
-    bound: Array
-    scale: Array
+    expected: np.ndarray
+    bound: np.ndarray
+    scale: np.ndarray
+    reference: str
 
 
+@np.errstate(all="ignore")  # Infinite logits meet here, and are then set aside.
 def tolerance(m: Matrices, dtype: DTypeLike, strict: bool) -> Tolerance:
-    """The rounding bound of a gradient computed in `dtype`, itself computed in float64."""
-    params = unstack(m.theta)
-    n, (d, K) = len(m.A), params.coef.shape
-    counts = (n, d, K)
-    rows, features, classes = counts if n > _LARGE else map(_round_up, counts, _PADDED)
-    batch = Batch(
-        X=Dense(_pad(m.A[:, :-1], rows, features)),
-        y=_pad(m.Y, rows, classes),
-        weight=_pad(m.weight[:, 0], rows),
-        offset=_pad(m.offset, rows, classes),
+    """The gradient in the precision of `m`, and the bound for one computed in `dtype`."""
+    info, Z = np.finfo(dtype), m.own_classes(logits(m))
+    arrays = (m.own_classes(v) for v in (m.theta, m.Y, m.offset))
+    theta, Y, offset, X, weight, l2, z = jax.tree.map(
+        lambda v: v.astype(float, copy=False), (*arrays, m.A[:, :-1], m.weight, m.l2, Z.T)
     )
-    params = params._replace(
-        coef=_pad(params.coef, features, classes),
-        intercept=_pad(params.intercept, classes, fill=-np.inf),
-    )
-    l2 = _pad(abs(m.l2[:-1, 0]), features)
-    with jax.enable_x64(True):
-        padded = rounding_bound(params, batch, l2, strict=strict, dtype=dtype, counts=counts)
-    return Tolerance(*(m.own_classes(stack(part)[[*range(d), -1], :K]) for part in padded))
-
-
-def _round_up(count: int, least: int) -> int:
-    while least < count:
-        least *= 4
-    return least
-
-
-def _pad(values: Array, *shape: int, fill: float = 0.0) -> Array:
-    padded = np.full(shape, fill)
-    padded[tuple(map(slice, values.shape))] = values
-    return padded
+    params, batch, eps = unstack(theta), Batch(Dense(X), Y, weight[:, 0], offset), float(info.eps)
+    dz = logit_error(z, params, batch, eps)
+    if m.loss:
+        R, error, reference = bounded_residuals(m.loss, Z, m.own_classes(dz.T), dtype, strict)
+        error, size = error.T, abs(R.T).astype(float)
+    else:
+        R, reference = residuals(m), Arithmetic(m.A.dtype).name
+        error, size = residual_error(z, Y.T, dz, eps, strict)
+    if m.in_logits:
+        scale = (batch.weight * size).T
+        total = roundings(len(X)) if np.ptp(weight) else 0  # A mean divides by the weights' sum.
+        bound = (batch.weight * error + 4 * info.tiny * (1 + batch.weight)).T
+        bound = bound + (total + 2) * eps * scale
+    else:
+        bound, scale = map(stack, summed_error(params, batch, abs(l2[:-1, 0]), error, size, dtype))
+    # The bound counts eps for each rounding, and the reference commits at most half of its own.
+    bound = bound * (1 + float(np.finfo(m.A.dtype).eps) / eps / 2)
+    return Tolerance((over_rows(m, R) + penalty_gradient(m)).astype(float), bound, scale, reference)

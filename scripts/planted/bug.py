@@ -21,6 +21,7 @@ class Bug(NamedTuple):
     loss: Callable[..., Any] | None = None
     shapes: tuple[tuple[int, ...], ...] = ((7,),)
     order: int = 1
+    needs: tuple[str, ...] = ()  # The loss options that `code` takes as keywords.
 
 
 def planter(bugs: list[Bug]) -> Callable[..., Any]:

@@ -12,19 +12,22 @@ from hypothesis import strategies as st
 import jaxlr
 from jaxlr.check import audit, check_gradient, strategies
 from jaxlr.check.regimes import EXTRAS, REGIMES
+from scripts.planted import known
 from scripts.planted_bugs import BUGS, plant
 from tests.check.examples import example, plain, textbook
 
+BLOCKS = ["row blocks", "feature blocks", "class blocks"]
+
 
 def test_our_own_gradient_passes_a_strict_audit():
-    result = audit(jaxlr.manual_gradient, strict=True, extras=())
-    assert result and list(result.regimes) == list(REGIMES)
+    result = audit(jaxlr.manual_gradient, strict=True, extras=(), dtypes="float32")
+    assert result and list(result.regimes) == [*REGIMES, *BLOCKS]
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
 def test_plain_p_minus_y_passes_unless_strict(reduction):
     result = audit(plain, reduction=reduction, extras=EXTRAS, seed=1)
-    assert result and set(result.regimes) == {*REGIMES, *EXTRAS}
+    assert result and set(result.regimes) == {*REGIMES, *BLOCKS, *EXTRAS}
     result = audit(plain, reduction=reduction, strict=True)
     assert result.regimes["ordinary"] and "lost tails" in result.failures["separable"].cause
 
@@ -53,6 +56,29 @@ def test_only_the_models_and_dtypes_that_it_supports_reach_the_function():
     result = audit(narrow, models="sigmoid", dtypes=[np.float32])
     assert result and "many classes" not in result.regimes
     assert "raised AssertionError" in str(audit(narrow))
+
+
+def test_a_function_for_one_model_gets_a_hint_and_a_wrong_one_does_not():
+    softmax_only = known.in_weights(known.residual)
+    assert "models='softmax'" in str(audit(softmax_only, dtypes="float64"))
+    assert audit(plant(BUGS["sign flipped"], plain), dtypes="float64", extras=()).hint is None
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    ("name", "regime"),
+    [
+        ("last rows dropped, in the weights", "row blocks"),
+        ("full last block skipped, in the weights", "row blocks"),
+        ("last_features_dropped", "feature blocks"),
+        ("last classes not in the sum, in the logits", "class blocks"),
+    ],
+)
+def test_a_bug_at_the_edge_of_a_block_fails_in_its_own_regime_alone(name, regime, dtype):
+    (bug,) = (bug for bug in known.BUGS if bug.code.__name__ == name)
+    layout = "logits" if bug.kind == "logits" else "params"
+    result = audit(partial(bug.code, bug=True), models="softmax", dtypes=dtype, layout=layout)
+    assert list(result.failures) == [regime]
 
 
 def test_the_textbook_layout_is_audited():
@@ -84,7 +110,7 @@ def test_the_seed_decides_the_cases():
     assert reports[0] == reports[1] != reports[2]
 
 
-@pytest.mark.parametrize("options", [{"models": "probit"}, {"models": ()}, {"dtypes": "float16"}])
+@pytest.mark.parametrize("options", [{"models": "probit"}, {"models": ()}, {"dtypes": "int8"}])
 def test_unknown_choices_are_refused(options):
     with pytest.raises(ValueError, match="choose among"):
         audit(plain, **options)

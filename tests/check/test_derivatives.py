@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import rosen, rosen_der
+from scipy.optimize import rosen, rosen_der, rosen_hess
+from scipy.special import log_softmax, softmax
 
 import jaxlr
 from jaxlr.check import check_derivative
@@ -120,6 +121,25 @@ def test_one_wrong_entry_in_a_large_pytree_is_named():
     assert "but x is" in check_derivative(f, lambda x: {"a": 1.0}, x).cause
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_jacobians_and_hessians_have_the_axes_of_f_and_then_of_x(dtype):
+    x = np.array([0.1, 1.0, -2.0], dtype)
+    assert check_derivative(rosen_der, rosen_hess, x)
+    assert check_derivative(log_softmax, lambda x: np.eye(3) - softmax(x), x)
+    assert check_derivative(log_softmax, lambda x: (np.eye(3) - softmax(x)).T, x).verdict == "fail"
+    assert "transpose" in check_derivative(lambda x: x[:2], lambda x: np.eye(3, 2), x).cause
+
+
+def test_one_wrong_entry_of_a_large_jacobian_is_named():
+    def jacobian(x):
+        claimed = np.tril(np.ones((100, 1)) * np.cos(x))
+        claimed[70, 12] += 1e-6
+        return claimed
+
+    result = check_derivative(lambda x: np.sin(x).cumsum(), jacobian, np.linspace(0, 3, 100))
+    assert result.worst.name == "f[70] in x[12]"
+
+
 def test_jax_functions_run_in_the_precision_of_x():
     params, X, y = example().arguments
     f, grad_f = partial(jaxlr.loss, X=X, y=y), lambda p: tuple(jaxlr.manual_gradient(p, X, y))
@@ -130,7 +150,7 @@ def test_jax_functions_run_in_the_precision_of_x():
 
 
 @pytest.mark.parametrize(
-    ("x", "message"), [(np.ones(2), "not one number"), ([np.nan], r"x\[0\]"), ([], "no numbers")]
+    ("x", "message"), [("text", "real numbers"), ([np.nan], r"x\[0\]"), ([], "no numbers")]
 )
 def test_bad_input_is_an_error(x, message):
     with pytest.raises(ValueError, match=message):

@@ -17,6 +17,7 @@ from jaxlr.check import Textbook, assert_gradient, check_gradient, reference, st
 from jaxlr.check.matrices import matrices, stack, unstack
 from jaxlr.check.regimes import EXTRAS, REGIMES
 from jaxlr.check.tolerance import tolerance
+from scripts.planted import known
 from scripts.planted_bugs import BUGS, plant
 from tests.check.examples import example, plain, textbook
 
@@ -210,21 +211,80 @@ def test_the_callers_arrays_survive_a_function_that_writes_to_them():
 
 def test_float64_is_checked_in_float64_and_the_flag_is_left_alone():
     case = example()
-    narrow = Params(*map(np.float32, case.params))
-    for params, X in [(case.params, case.X), (narrow, pd.DataFrame(case.X)), (narrow, case.X > 0)]:
-        result = check_gradient(jaxlr.manual_gradient, params, X, case.y)
+    for X in (case.X, pd.DataFrame(case.X), case.X > 0):
+        result = check_gradient(jaxlr.manual_gradient, case.params, X, case.y)
         assert result and result.resolution < 1e-12
     assert not jax.config.jax_enable_x64
 
 
-@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
-def test_jax_arrays_reach_the_function_as_jax_arrays_in_float32(dtype):
-    def fn(params, X, y):
-        assert isinstance(X, jax.Array) and X.dtype == "float32"
-        return jaxlr.manual_gradient(params, X, y)
+@pytest.mark.parametrize("used_before", [False, True])
+def test_a_jitted_float32_function_passes_and_still_runs(used_before):
+    ones, case = np.ones(3), example()  # JAX keeps a NumPy constant as it first traced it.
+    fn = jax.jit(lambda p, X, y: [g * ones for g in jaxlr.manual_gradient(p, X, y)])
+    if used_before:
+        fn(*case.arguments)
+    assert check(fn, case)
+    assert fn(*case.arguments)[0].dtype == np.float32
 
-    params, X, y = example().arguments
-    assert check_gradient(fn, *jax.tree.map(partial(jnp.asarray, dtype=dtype), (params, X)), y)
+
+def test_a_float32_loop_is_judged_in_float32_on_float64_input():
+    def looped(params, X, y, factor=1.0):
+        def add(total, _):
+            return total + factor * jaxlr.manual_gradient(params, X, y).coef, None
+
+        coef = jax.lax.scan(add, jnp.zeros((4, 3), "f4"), length=1)[0]
+        return coef, jaxlr.manual_gradient(params, X, y).intercept
+
+    assert "float32 in JAX" in str(result := check(looped, example())) and result
+    assert check(partial(looped, factor=1.001), example(), shrink=False).verdict == "fail"
+
+
+def test_each_array_reaches_the_function_in_the_library_shape_and_dtype_given():
+    given = jnp.ones((4, 1), "bfloat16"), np.ones(1, "f2"), example().X > 0, np.ones((37, 1), "u1")
+    seen = []
+
+    def fn(params, X, y):
+        seen.append([(type(v), v.shape, v.dtype) for v in (*params, X, y)])
+
+    check_gradient(fn, given[:2], *given[2:], shrink=False)
+    assert seen == [[(type(v), v.shape, v.dtype) for v in given]]
+
+
+def test_a_column_of_weights_against_flat_labels_broadcasts_and_fails():
+    W, A, Y = Textbook(column_vectors=True).arguments(example(model="sigmoid"))
+    assert check_gradient(textbook, W, A, Y)
+    assert "has shape (5, 37)" in check_gradient(textbook, W, A, Y[:, 0]).cause
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_allows_float32_work_and_one_rounding(dtype):
+    def kernel(params, X, y, factor=1.0, accumulator="f4"):
+        z = X.astype("f4") @ params.coef.astype("f4") + params.intercept.astype("f4")
+        R = factor * known.residual(z, y) / len(X)
+        return (X.astype("f4").T @ R).astype(dtype), sum(R.astype(accumulator)).astype(dtype)
+
+    case = example(dtype=dtype)
+    assert check(kernel, case)
+    assert check(partial(kernel, factor=1.01), case).verdict == "fail"
+    assert "round once" in check(partial(kernel, accumulator=dtype), case).cause
+
+
+def test_float32_with_thousands_of_features_gets_a_verdict():
+    case = example(dtype="float32", shape=(37, 4096, 3))
+    assert check(plain, case)
+    assert check(planted("divided by n + 1"), case, shrink=False).verdict == "fail"
+
+
+@pytest.mark.parametrize("bug", ["factor of 2", "labels smoothed", "sign flipped"])
+@pytest.mark.parametrize("strict", [False, True])
+def test_other_bugs_in_the_tails_are_not_called_lost_tails(bug, strict):
+    case = example("separable", severity=0.6, shape=(2, 4, 3))
+    result = check(planted(bug), case, strict=strict)
+    assert result.verdict == "fail" and "lost tails" not in str(result)
+
+
+def test_one_row_does_not_make_every_error_a_constant_factor():
+    assert check(planted("extra factor P(1 − P)"), example("one row", "sigmoid")).cause is None
 
 
 def test_infinite_logits_leave_the_bound_finite():
@@ -256,25 +316,12 @@ def test_a_textbook_penalty_on_the_whole_matrix_is_a_penalised_intercept():
     assert "penalised intercept" in check(fn, example(extras=["l2"]), layout="textbook").cause
 
 
-@pytest.mark.parametrize(
-    ("excess", "verdict", "cheap"),
-    [(0.1, "pass", True), (0.9, "pass", False), (1.1, "fail", False), (3, "fail", True)],
-)
-def test_a_wider_reference_is_used_only_near_the_bound(excess, verdict, cheap):
+@pytest.mark.parametrize(("excess", "verdict"), [(0.6, "pass"), (1.1, "fail")])
+def test_the_verdict_turns_at_the_bound(excess, verdict):
     case = example()
     bound = tolerance(matrices(case), case.X.dtype, strict=False).bound
     answer = unstack(stack(reference.gradient(*case.arguments)) + excess * bound)
-    result = check(lambda *_: answer, case, shrink=False)
-    assert (result.verdict, result.reference == "float64") == (verdict, cheap)
-
-
-def test_mpmath_decides_where_no_float_can():
-    case = example("optimum", severity=1)  # The gradient is so small that adding to it is exact.
-    bound = tolerance(matrices(case), case.X.dtype, strict=False).bound
-    for excess, verdict in [(1 - 1e-6, "pass"), (1 + 1e-6, "fail")]:
-        answer = unstack(stack(reference.gradient(*case.arguments)) + excess * bound)
-        result = check(lambda *_, answer=answer: answer, case, shrink=False)
-        assert (result.verdict, result.reference) == (verdict, "mpmath")
+    assert check(lambda *_: answer, case, shrink=False).verdict == verdict
 
 
 def test_long_float32_sums_are_resolved_in_row_blocks():
@@ -286,7 +333,12 @@ def test_long_float32_sums_are_resolved_in_row_blocks():
     def with_n_built_in(params, X, y):
         return [part / 100_000 for part in plain(params, X, y, reduction="sum")]
 
-    assert check(with_n_built_in, case).verdict == "inconclusive"
+    def wrong_at_full_size(params, X, y):
+        return [part * (1.02 if len(X) > 50_000 else 1) for part in plain(params, X, y)]
+
+    assert check(with_n_built_in, case)
+    assert check(lambda *_: plain(*case.arguments), case).verdict == "inconclusive"
+    assert check(wrong_at_full_size, case).resolution > 10 * result.resolution
 
 
 @pytest.mark.parametrize(
@@ -295,7 +347,7 @@ def test_long_float32_sums_are_resolved_in_row_blocks():
         ({"X": [[1.0], [np.nan]]}, r"X\[1, 0\] is nan"),
         ({"X": np.zeros((0, 1)), "y": []}, "no row"),
         ({"y": [0, 2]}, r"y\[1\] is 2"),
-        ({"y": [[0], [1]]}, r"y has shape \(2, 1\)"),
+        ({"y": [0, 1, 1]}, r"y has shape \(3,\)"),
         ({"y": ["no", "yes"]}, "encode the labels"),
         ({"params": Params([[1.0, 2, 3]], [0, 0, 0]), "y": [0, 3]}, "from 0 to 2"),
         ({"params": Params([[1.0, 2]], [np.inf, 0])}, "largest logit of row 0"),
