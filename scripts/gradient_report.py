@@ -1,10 +1,10 @@
-"""Evidence on gradient correctness: three plots, and planted bugs judged by four checkers."""
+"""Evidence on gradient correctness: plots, timings, and planted bugs judged beside three peers."""
 
 import argparse
-import timeit
+import time
 import warnings
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -14,14 +14,20 @@ import matplotlib.pyplot as plt
 import numpy as np
 import optax
 import pandas as pd
-import scipy.optimize
-from jax.test_util import check_grads
-from planted_bugs import BUGS, Bug, plant
+from planted import held_out, known, trials
+from planted.bug import Bug
+from planted_bugs import BUGS, plant
 
 import jaxlr
-from jaxlr.check import Case, audit, check_derivative, check_gradient, reference
-from jaxlr.check.matrices import stack, unstack
-from jaxlr.check.regimes import DTYPES, REGIMES, generate
+from jaxlr.check import (
+    Case,
+    audit,
+    check_derivative,
+    check_gradient,
+    check_logit_gradient,
+    reference,
+)
+from jaxlr.check.regimes import DTYPES, MODELS, generate
 
 plt.switch_backend("agg")
 
@@ -112,139 +118,120 @@ def plot_convergence(output: Path) -> None:
     figure.savefig(output / "taylor_and_training.png", dpi=90)
 
 
-def hard_problems(dtype: str, extras: tuple[str, ...], levels: int, seed: int) -> Iterator[Case]:
-    """Each hard regime and model, at severities from mild to extreme."""
-    rng = np.random.default_rng(seed)
-    for name, regime in list(REGIMES.items())[1:]:
-        for model, severity in product(regime.models, np.linspace(0, 1, levels)):
-            yield generate(name, model, dtype, rng, severity, extras)
+def cross_entropy_bugs() -> Iterator[Bug]:
+    """The bugs of planted_bugs.py in both models, less the one that only `strict` counts."""
+    for (name, bug), model in product(BUGS.items(), MODELS):
+
+        def code(params, X, y, planted, bug=bug, **options):
+            fn = plant(bug, jaxlr.manual_gradient) if planted else jaxlr.manual_gradient
+            return fn(params, X, y, **options)
+
+        code.__name__ = name
+        if not bug.strict:
+            yield Bug("weights", code, model, needs=bug.needs)
 
 
-def checkers(case: Case) -> dict[str, Callable[[jaxlr.Params], bool]]:
-    """Each checker on this case, as a function that says whether it rejects an answer."""
-    params, X, y, options = case
-    theta, autodiff = stack(params), stack(jaxlr.autodiff_gradient(params, X, y, **options))
-
-    @cache
-    def loss_at(point: bytes) -> jax.Array:
-        point = np.frombuffer(point, theta.dtype).reshape(theta.shape)
-        return jaxlr.loss(unstack(point), X, y, **options)
-
-    def loss(point):
-        return loss_at(np.asarray(point, theta.dtype).tobytes())
-
-    def ours(answer, strict=False):
-        result = check_gradient(
-            lambda *_: answer, params, X, y, strict=strict, shrink=False, **options
-        )
-        return result.verdict == "fail"
-
-    def by_check_grads(answer):
-        f = jax.custom_vjp(loss)
-        f.defvjp(lambda point: (loss(point), None), lambda _, scale: (scale * stack(answer),))
-        try:
-            check_grads(f, (theta,), order=1, modes=["rev"])
-        except AssertionError:
-            return True
-        return False
-
-    def by_scipy(answer):
-        return (
-            not scipy.optimize.check_grad(loss, lambda _: stack(answer).ravel(), theta.ravel())
-            < 1e-4
-        )
-
-    return {
-        "jaxlr": ours,
-        "jaxlr, strict": partial(ours, strict=True),
-        "allclose": lambda answer: not np.allclose(stack(answer), autodiff),
-        "check_grads": by_check_grads,
-        "check_grad": by_scipy,
-    }
+SETS = {"development": [*cross_entropy_bugs(), *known.BUGS], "held-out": held_out.BUGS}
 
 
-def answers(case: Case, extras: tuple[str, ...]) -> Iterator[tuple[str, jaxlr.Params]]:
-    """The right functions' answers, and those of each bug that changes the answer here at all."""
-    if not extras:
-        yield from ((name, fn(*case.arguments)) for name, fn in RIGHT.items())
-    right = stack(jaxlr.manual_gradient(*case.arguments, **case.options))
-    for name, bug in BUGS.items():
-        if bug.needs == extras:
-            answer = plant(bug, jaxlr.manual_gradient)(*case.arguments, **case.options)
-            if not np.array_equal(stack(answer), right):
-                yield name, answer
+def trial_tables(name: str, dtype: str, levels: int, seed: int) -> str:
+    found = pd.DataFrame(trials.trials(SETS[name], dtype, levels, seed))
+    found.columns = pd.MultiIndex.from_tuples(found.columns)
+    caught, measurable = found.rejects & ~found.alarm, found.measurable
+    rates = {
+        "**rejects the bug and accepts the right code**": caught,
+        "**the same, where the error is measurable**": caught[measurable],
+        "**rejects the bug, where the error is measurable**": found.rejects[measurable],
+        "**rejects the right code**": found.alarm,
+    } | dict(iter(caught[measurable].groupby(found.bug, sort=False)))
+    rows = [[k, str(len(g)), *(f"{v:.1%}" for v in g.mean())] for k, g in rates.items()]
+    rows.insert(4, ["**the same, counted**", str(len(found)), *map(str, found.alarm.sum())])
+    return table([f"The {name} set, {dtype}", "trials", *caught], rows)
 
 
-def trials(dtype: str, levels: int, seed: int) -> Iterator[dict]:
-    """One record for each answer: its name, whether it is measurably wrong, and who rejects it."""
-    for extras in dict.fromkeys(bug.needs for bug in BUGS.values()):
-        for case in hard_problems(dtype, extras, levels, seed):
-            judges, true = (
-                checkers(case),
-                stack(reference.gradient(*case.arguments, **case.options)),
-            )
-            rounding = abs(
-                stack(jaxlr.manual_gradient(*case.arguments, **case.options)) - true
-            ).max()
-            for name, answer in answers(case, extras):
-                wrong = not abs(stack(answer) - true).max() <= 10 * rounding
-                yield {"name": name, "wrong": wrong} | {k: f(answer) for k, f in judges.items()}
-
-
-def bug_tables(dtype: str, levels: int, seed: int) -> str:
-    everything = pd.DataFrame(trials(dtype, levels, seed)).set_index("name")
-    wrong = everything.pop("wrong")
-    counted = everything.index.isin([name for name, bug in BUGS.items() if not bug.strict])
-    groups = {name: everything[everything.index == name] for name in BUGS}
-    groups["**all, less the bug that needs strict**"] = everything[counted]
-    groups["**those measurably wrong**"] = everything[counted & wrong]
-    caught = [[k, str(len(g)), *(f"{v:.1%}" for v in g.mean())] for k, g in groups.items()]
-    right = {name: everything[everything.index == name] for name in RIGHT}
-    alarms = [[k, str(len(g)), *map(str, g.sum())] for k, g in right.items()]
-    titled = {f"Caught, {dtype}": caught, f"Right functions rejected, {dtype}": alarms}
-    return "\n\n".join(table([k, "trials", *everything], rows) for k, rows in titled.items())
-
-
-def audit_row(name: str, bug: Bug) -> list[str]:
-    result = audit(plant(bug, jaxlr.manual_gradient), strict=bug.strict)
-    regime, failure = next(iter(result.failures.items()), ("", None))
-    cause = (failure.cause or "") if failure is not None else ""
-    return [name, result.verdict, f"{len(result.failures)} of {len(result.regimes)}", regime, cause]
+def audit_table(name: str) -> str:
+    """Each bug's verdict, and its right twin's. A bug planted in both models counts once."""
+    bugs = {bug.code.__name__: bug for bug in SETS[name]}
+    settings = list(product(DTYPES, (True, False)))
+    rows = [
+        [k, *(trials.verdict(b, p, dtype).verdict for dtype, p in settings)]
+        for k, b in bugs.items()
+    ]
+    header = [f"{dtype}, {'bug' if planted else 'right'}" for dtype, planted in settings]
+    return table([f"The {name} set: {len(bugs)} bugs", *header], rows)
 
 
 def timings() -> str:
     """First calls, so compilation is included."""
     rng = np.random.default_rng(0)
     large = generate("ordinary", "softmax", "float64", rng, 0, shape=(100_000, 100, 10))
+    logits, y = rng.normal(size=(16, 100_000)).astype("f4"), rng.integers(100_000, size=16)
     calls = {
-        "audit": partial(audit, jaxlr.manual_gradient),
-        "check_gradient": partial(check_gradient, jaxlr.manual_gradient, *large.arguments),
+        "audit, jaxlr.manual_gradient": partial(audit, jaxlr.manual_gradient),
+        "audit, NumPy softmax": partial(audit, known.in_weights(known.residual), models="softmax"),
+        "audit, NumPy focal": partial(
+            audit, known.in_weights(known.focal_residual), loss=known.focal
+        ),
+        "audit, NumPy label-smoothed logits": partial(
+            audit, known.smoothed_residual, loss=known.smoothed, layout="logits", reduction="sum"
+        ),
+        "check_gradient, 100,000 × 100 × 10": partial(
+            check_gradient, jaxlr.manual_gradient, *large.arguments
+        ),
+        "check_logit_gradient, 16 × 100,000": partial(
+            check_logit_gradient, known.residual, logits, y, reduction="sum"
+        ),
+        "the same, label-smoothed": partial(
+            check_logit_gradient,
+            known.smoothed_residual,
+            logits,
+            y,
+            reduction="sum",
+            loss=known.smoothed,
+        ),
     }
-    rows = [[name, f"{timeit.timeit(call, number=1):.1f}"] for name, call in calls.items()]
-    return table(["Time", "seconds"], rows)
+    rows = []
+    for name, call in calls.items():
+        wall, cpu, verdict = time.perf_counter(), time.process_time(), call().verdict
+        rows.append(
+            [name, verdict, f"{time.perf_counter() - wall:.1f}", f"{time.process_time() - cpu:.1f}"]
+        )
+    return table(["Call", "verdict", "seconds", "CPU seconds"], rows)
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
+def sections(part: str, arguments: argparse.Namespace) -> Iterator[str]:
+    if part == "timings":
+        yield timings()
+    elif part == "plots":
+        plot_convergence(arguments.output)
+        with jax.enable_x64(True):
+            yield plot_tails(arguments.output)
+    for name in arguments.sets if part in ("trials", "audits") else ():
+        with jax.enable_x64(True), warnings.catch_warnings(action="ignore"):
+            if part == "audits":
+                yield audit_table(name)
+            else:
+                yield from (trial_tables(name, d, arguments.levels, arguments.seed) for d in DTYPES)
+
+
 def main() -> None:
+    parts = ["timings", "plots", "trials", "audits"]
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--sets", nargs="+", choices=list(SETS), default=list(SETS))
     parser.add_argument("--output", type=Path, default=Path("output"), help="folder to write to")
-    parser.add_argument("--levels", type=int, default=9, help="severities a regime and model")
+    parser.add_argument("--levels", type=int, default=3, help="severities a regime")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
-    tables = [timings()]
-    plot_convergence(arguments.output)
-    with jax.enable_x64(True), np.errstate(all="ignore"):
-        tables.append(plot_tails(arguments.output))
-        tables += [bug_tables(dtype, arguments.levels, arguments.seed) for dtype in DTYPES]
-    header = ["audit", "verdict", "regimes failed", "first", "likely cause"]
-    tables.append(table(header, [audit_row(name, bug) for name, bug in BUGS.items()]))
-    report = "\n\n".join(tables) + "\n"
-    (arguments.output / "gradient_report.md").write_text(report, encoding="utf-8")
-    print(report)
+    with (arguments.output / "gradient_report.md").open("w", encoding="utf-8") as report:
+        for section in (text for part in arguments.parts for text in sections(part, arguments)):
+            print(section, end="\n\n", flush=True)
+            print(section, end="\n\n", file=report)
 
 
 if __name__ == "__main__":

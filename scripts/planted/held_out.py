@@ -345,7 +345,7 @@ def sigmoid_table_ends_at_six(z, y, bug):
 
 
 def with_vjp(f, backward):
-    wrapped = jax.custom_vjp(f)
+    wrapped = jax.custom_vjp(lambda *args: f(*args))
     wrapped.defvjp(lambda *args: (f(*args), args), lambda args, g: backward(g, *args))
     return wrapped
 
