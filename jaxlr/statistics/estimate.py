@@ -28,10 +28,11 @@ from jaxlr.solver.optimum import optimum
 from jaxlr.solver.problem import Problem
 from jaxlr.solver.separation import limit_of
 from jaxlr.solver.spans import INVOLVED, NullSpace, contrast_part, dependent_columns, null_space
-from jaxlr.solver.verdict import Goal
+from jaxlr.solver.verdict import TOLERANCE, Goal
 from jaxlr.storage.memory import HostTable
 from jaxlr.storage.table import process_count
 
+_NEAR = 0.05  # In standard errors: how far from the optimum a fit may be.
 _OTHER_DATA = (
     "these are not the rows that the model was trained on ({}), and standard errors hold only for "
     "those; pass the same X, y, weights, offset and trials, or use evaluate to score other rows"
@@ -196,7 +197,7 @@ class Estimate(NamedTuple):
 
 
 def estimate_of(fit: Fit, formulation: Formulation) -> Estimate:
-    """Proves that the fit is the optimum on these rows, and inverts the Hessian there."""
+    """Checks that the fit is the optimum on these rows, and inverts the Hessian there."""
     problem, point = formulation.problem(0.0, 0.0), formulation.units.from_user(fit.params)
 
     def estimate(objective: Problem, value: float, root: np.ndarray, **faults: Any) -> Estimate:
@@ -210,13 +211,20 @@ def estimate_of(fit: Fit, formulation: Formulation) -> Estimate:
         root = _covariance_root(problem, point, dependent)
         return estimate(penalised, value, root, dependent=dependent)
 
-    _require_same_loss(fit, formulation, value := problem.evaluate(point).value)
+    value, gradient, _ = problem.evaluate(point)
+    _require_same_loss(fit, formulation, value)
     hessian = FullHessian.measure(problem, point)
-    best = optimum(problem, Goal(settle=False), point, hessian)
     # Twice the gap is the squared distance in standard errors, for weights that are counts.
     mean_weight = problem.class_totals.sum() / problem.table.n_rows
+    if fit.gap is not None and fit.gap <= TOLERANCE and not fit.notes:
+        # Training proved a finite optimum. Newton's decrement shows that it is that of these rows.
+        with suppress(np.linalg.LinAlgError):
+            root = _covariance_root(problem, point, None, hessian)
+            if np.sum((gradient.ravel()[-len(root) :] @ root) ** 2) <= _NEAR**2 * mean_weight:
+                return estimate(problem, value, root)
+    best = optimum(problem, Goal(settle=False), point, hessian)
     distance = (2 * max(0, value - best.at.value) / mean_weight) ** 0.5
-    if not best.status or distance > 0.05:
+    if not best.status or distance > _NEAR:
         how = (
             f"being {distance:.2g} standard errors from the optimum" if best.status else "provably"
         )
@@ -225,9 +233,6 @@ def estimate_of(fit: Fit, formulation: Formulation) -> Estimate:
             "solver and the default tol"
         )
     if not best.directions:
-        if best.certificate is None or not best.certificate.null.any():
-            with suppress(np.linalg.LinAlgError):  # A proof need not meet every null direction.
-                return estimate(problem, value, _covariance_root(problem, point, None, hessian))
         dependent = dependent_columns(problem)
         root = _covariance_root(problem, point, dependent, hessian)
         return estimate(problem, value, root, dependent=dependent)

@@ -114,7 +114,7 @@ def summary(
         index, contrasts = coefficient_rows(estimate)
         table = coefficient_table(estimate, index, contrasts, level, intervals == "profile")
         spread = estimate.spread(contrasts)
-        spread[table["note"] != ""] = np.nan
+        spread[np.isnan(table["se"].to_numpy())] = np.nan
         covariance = pd.DataFrame(spread @ spread.T, index, index)
 
     notes = [text for note, text in _NOTES.items() if fit.notes and note in set(table["note"])]
