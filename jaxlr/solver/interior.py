@@ -41,7 +41,9 @@ def _centre(
     strength = barrier.strength / (len(problem.class_totals) - 1)
     for _ in range(_CENTRING_STEPS):
         effort = thorough_effort(relaxed, state, schedule)
-        moved, direction, _ = newton_step(relaxed, state, effort.curvature, effort.max_iterations)
+        moved, direction, accepted = newton_step(
+            relaxed, state, effort.curvature, effort.max_iterations
+        )
         iterate = Iterate(state.point, problem.evaluate(state.point))
         is_centred = direction.decrease < strength / 30
         if is_centred and strength < goal.tol * iterate.at.value:
@@ -50,6 +52,7 @@ def _centre(
             is_spoilt = iterate.certificate.gap == math.inf and attempts < _ATTEMPTS
             is_centred = not (iterate.status or is_spoilt)
         yield iterate
-        state = moved
-        if is_centred or (state.point == iterate.point).all():
+        is_stuck = not (accepted or moved.at.value < state.at.value or attempts)
+        if is_centred or is_stuck or (moved.point == state.point).all():
             return
+        state = moved

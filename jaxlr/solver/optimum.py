@@ -70,7 +70,9 @@ def iterates(
     # What follows uses the hand-derived derivatives, which must not cover up for a wrong gradient.
     if goal.tol and (last.at.disagreement or 0) <= 1:
         last = yield from _newton(problem, descent, goal)
-        last = last if last.status else _interior(problem, last, goal, descent.schedule)
+        # Newton's method may have ended against a row's wall, where rounding hides the way back.
+        for start in (last.point, problem.origin()):
+            last = last if last.status else _interior(problem, last, start, goal, descent.schedule)
     yield last
 
 
@@ -155,7 +157,7 @@ def _newton(problem: Problem, descent: Descent, goal: Goal) -> Generator[Iterate
         proved = judged if judged.status else proved
         if judged.meets(goal):
             break
-        is_suspect = not proved and count in (0, _NEWTON_STEPS - 1) and problem.may_separate
+        is_suspect = not proved and count % 12 == 0 and problem.may_separate
         if is_suspect and (limit := _separated(problem, state.point, state.point, goal, math.inf)):
             return limit
         moved, _, accepted = newton_step(problem, state, effort.curvature, effort.max_iterations)
@@ -166,10 +168,12 @@ def _newton(problem: Problem, descent: Descent, goal: Goal) -> Generator[Iterate
     return proved or Iterate(*state[:2])
 
 
-def _interior(problem: Problem, last: Iterate, goal: Goal, schedule: Schedule) -> Iterate:
+def _interior(
+    problem: Problem, last: Iterate, start: np.ndarray, goal: Goal, schedule: Schedule
+) -> Iterate:
     """The best point of the central path. A barrier also makes separated margins grow at once."""
     best, proofs = last, 0
-    path = islice(central_path(problem, last.point, goal, schedule), _INTERIOR_STEPS)
+    path = islice(central_path(problem, start, goal, schedule), _INTERIOR_STEPS)
     for count, iterate in enumerate(path, 1):
         proofs += bool(iterate.status)
         if iterate.meets(goal) or proofs == _INTERIOR_PROOFS:
