@@ -10,7 +10,7 @@ from matplotlib import pyplot
 import jaxlr
 from jaxlr import data, plot
 
-REPORT_EVERY = 500
+RATE, REPORT_EVERY = 0.001, 500
 
 
 def run(X, y, seed):
@@ -21,11 +21,23 @@ def run(X, y, seed):
         X_train,
         y_train,
         init=jaxlr.init_params(4, 3, key=jax.random.key(seed), scale=0.1),
-        optimizer=jaxlr.sgd(0.001),
+        optimizer=jaxlr.sgd(RATE),
         reduction="sum",
         min_improvement=1e-4,
     )
     return fit, jaxlr.evaluate(fit, X_test, y_test)
+
+
+def show_both_gradients(X, y):
+    """Their digits side by side, for the first species' weights at a random point."""
+    with jax.enable_x64(True):
+        params = jaxlr.init_params(4, 3, key=jax.random.key(0), scale=0.1)
+        rows = X.to_numpy(), np.unique(y, return_inverse=True)[1]
+        for name, gradient in (
+            ("by hand", jaxlr.manual_gradient),
+            ("jax.grad", jax.grad(jaxlr.loss)),
+        ):
+            print(f"  {name:9}", *(f"{g:19.16f}" for g in gradient(params, *rows).coef[:, 0]))
 
 
 def save_plots(X, y, fit, folder):
@@ -46,11 +58,13 @@ def main():
 
     X, y = data.iris()
     fit, scores = run(X, y, seed=0)
+    print(f"each update: P = softmax(X W + b);  W -= {RATE} X'(P - Y);  b -= {RATE} sum(P - Y)")
     for update in range(0, fit.steps, REPORT_EVERY):
         print(f"cost after {update:6,} updates: {fit.history.loss[update]:.4f}")
     print(f"{fit.status} after {fit.steps:,} updates, at cost {fit.loss:.4f}")
     worst = fit.history.disagreement.max()
-    print(f"manual and autodiff gradients differ by at most {worst:.2g} of the rounding bound")
+    print(f"X'(P - Y) and jax.grad differ by at most {worst:.2g} of what rounding can explain")
+    show_both_gradients(X, y)
     print(f"test accuracy: {scores.accuracy:.1%}")
 
     spread = [scores.accuracy, *(run(X, y, seed)[1].accuracy for seed in range(1, args.splits))]

@@ -58,12 +58,17 @@ def test_sigmoid_with_scikit_learns_penalty(petals):
 
 @pytest.mark.parametrize(
     ("script", "options", "said"),
-    [("iris_softmax", ["--splits", "3"], "over 3 random splits"), ("iris_binary", [], "100.0%")],
+    [
+        ("iris_softmax", ["--splits", "3"], "over 3 random splits"),
+        ("iris_binary", [], "|w| = 2.78"),
+    ],
 )
 def test_each_script_reports_and_draws(script, options, said, tmp_path, monkeypatch, capsys):
     pyplot.switch_backend("agg")
     monkeypatch.setattr(sys, "argv", [script, "--output", str(tmp_path), *options])
     runpy.run_path(str(Path(__file__).parents[1] / "scripts" / f"{script}.py"), run_name="__main__")
     pyplot.close("all")
-    assert said in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert said in out and "each update: " in out
+    assert script == "iris_softmax" or "test accuracy: 100.0%" in out
     assert len(list(tmp_path.glob("*.png"))) == 2

@@ -41,7 +41,13 @@ from jaxlr.model.products import Dense
 
 
 def sigmoid(z: Array) -> Array:
-    """1 / (1 + exp(−z)), entry by entry.
+    """1 / (1 + exp(−z)), without overflow.
+
+    Args:
+        z: Logits of any shape.
+
+    Returns:
+        Probabilities of the same shape.
 
     >>> print(sigmoid(jnp.array([-1000.0, 0.0, 1000.0])))
     [0.  0.5 1. ]
@@ -50,27 +56,81 @@ def sigmoid(z: Array) -> Array:
 
 
 def softmax(z: Array) -> Array:
-    """exp(z) / Σ exp(z) along the last axis."""
+    """exp(z) / Σ exp(z), without overflow.
+
+    Args:
+        z: Logits, with the classes on the last axis.
+
+    Returns:
+        Probabilities of the same shape, which sum to 1 along that axis.
+
+    >>> print(softmax(jnp.array([1000.0, 1000.0, 0.0])))
+    [0.5 0.5 0. ]
+    """
     return _from_logits(softmax_rows, as_array(z))
 
 
 def sigmoid_cross_entropy(logits: Array, y: Array) -> Array:
-    """One loss for each logit. `y` has the same shape, and lies in [0, 1]."""
+    """−y log p − (1 − y) log(1 − p), where p is the sigmoid of the logit.
+
+    Args:
+        logits: An array of any shape.
+        y: Labels in [0, 1], of the same shape.
+
+    Returns:
+        One loss for each logit.
+
+    >>> print(sigmoid_cross_entropy(jnp.array([1000.0, 1000.0]), jnp.array([0, 1])))
+    [1000.    0.]
+    """
     return _cross_entropy(sigmoid_rows, as_array(logits), as_array(y))
 
 
 def softmax_cross_entropy(logits: Array, y: Array) -> Array:
-    """One loss for each row of (..., K) logits. `y` is class indices, or (..., K) soft labels."""
+    """−Σ y log p, where p is the softmax of a row's logits.
+
+    Args:
+        logits: (..., K).
+        y: Class indices (...), or soft labels (..., K).
+
+    Returns:
+        One loss for each row, (...).
+
+    >>> print(softmax_cross_entropy(jnp.array([[1000.0, 0.0, 0.0]]), jnp.array([1])))
+    [1000.]
+    """
     return _cross_entropy(softmax_rows, as_array(logits), as_array(y))
 
 
 def logits(params: Params, X: Array) -> Array:
-    """X · coef + intercept for X of shape (..., d): (...) for sigmoid and (..., K) for softmax."""
+    """X · coef + intercept.
+
+    Args:
+        params: The model. The shape of `coef` says whether it is sigmoid or softmax.
+        X: The rows, (..., d).
+
+    Returns:
+        (...) for sigmoid, and (..., K) for softmax.
+
+    >>> print(logits(Params(jnp.array([2.0]), 1.0), [[0.0], [3.0]]))
+    [1. 7.]
+    """
     return on_any_mesh(_logits, _like_rows, as_params(params), as_array(X))
 
 
 def probabilities(params: Params, X: Array) -> Array:
-    """P(class 1) as (...) for sigmoid; every class's probability as (..., K) for softmax."""
+    """The sigmoid or softmax of the `logits`.
+
+    Args:
+        params: The model. The shape of `coef` says whether it is sigmoid or softmax.
+        X: The rows, (..., d).
+
+    Returns:
+        For sigmoid, the probability of class 1 as (...). For softmax, every class's as (..., K).
+
+    >>> print(probabilities(Params(jnp.array([2.0]), -2.0), [[1.0]]))
+    [0.5]
+    """
     return on_any_mesh(_probabilities, _like_rows, as_params(params), as_array(X))
 
 
@@ -86,12 +146,20 @@ def loss(
 ) -> Array:
     """reduce(weight × cross-entropy) + l2/2 ‖coef‖².
 
-    `y` holds class indices or soft labels. A label out of range gives NaN, unless its row has
-    weight 0. `offset` is added to the logits and has their shape. `l2` is one number or one a
-    feature. "mean" divides by the sum of the weights, unless all are 0. `X` is (..., d).
+    Args:
+        params: The model. The shape of `coef` says whether it is sigmoid or softmax.
+        X: The rows, (..., d).
+        y: Class indices or soft labels. One out of range gives NaN, unless its row has weight 0.
+        sample_weight: Multiplies each row's loss.
+        offset: Added to the logits, whose shape it has.
+        l2: One number, or one for each feature.
+        reduction: "sum", or "mean", which divides by the sum of the weights unless all are 0.
 
-    >>> print(loss(Params(jnp.zeros(1), 0.0), [[1.0], [2.0]], [0, 1]))
-    0.6931472
+    Returns:
+        A scalar.
+
+    >>> print(f"{loss(Params(jnp.zeros(1), 0.0), [[1.0], [2.0]], [0, 1]):.6f}")
+    0.693147
     """
     arguments = loss_arguments(params, X, y, sample_weight, offset, l2, reduction)
     return _run(objective, replicated, *arguments)
@@ -109,6 +177,13 @@ def manual_gradient(
 ) -> Params:
     """The gradient of `loss` written out by hand: Xᵀ(P − Y), weighted and reduced, + l2 · coef.
 
+    Args:
+        params, X, y: The model, the rows and their labels, as `loss` takes them.
+        sample_weight, offset, l2, reduction: As in `loss`.
+
+    Returns:
+        `Params` with the shapes of `params`.
+
     >>> zero = Params(jnp.zeros(1), 0.0)
     >>> print(manual_gradient(zero, [[1.0], [2.0]], [0, 1], reduction="sum").coef)
     [-0.5]
@@ -118,20 +193,53 @@ def manual_gradient(
 
 
 def autodiff_gradient(params: Params, X: Array, y: Array, **loss_options: Any) -> Params:
-    """`jax.grad(loss)`. It shares no derivative code with `manual_gradient`."""
+    """`jax.grad(loss)`. It shares no derivative code with `manual_gradient`.
+
+    Args:
+        params, X, y: The model, the rows and their labels, as `loss` takes them.
+        **loss_options: As in `loss`.
+
+    Returns:
+        `Params` with the shapes of `params`.
+
+    >>> zero = Params(jnp.zeros(1), 0.0)
+    >>> print(autodiff_gradient(zero, [[1.0], [2.0]], [0, 1], reduction="sum").coef)
+    [-0.5]
+    """
     return _run(_autodiff_gradient, _like_params, *loss_arguments(params, X, y, **loss_options))
 
 
 def manual_hessian(params: Params, X: Array, y: Array, **loss_options: Any) -> Array:
     """The Hessian of `loss` written out by hand, with the intercept as feature number d.
 
-    The shape is (d + 1, d + 1) for sigmoid and (d + 1, K, d + 1, K) for softmax.
+    Args:
+        params, X, y: The model, the rows and their labels, as `loss` takes them.
+        **loss_options: As in `loss`.
+
+    Returns:
+        (d + 1, d + 1) for sigmoid, and (d + 1, K, d + 1, K) for softmax.
+
+    >>> manual_hessian(Params(jnp.zeros(1), 0.0), [[2.0]], [1]).tolist()
+    [[1.0, 0.5], [0.5, 0.25]]
     """
     return _run(_hessian, replicated, *loss_arguments(params, X, y, **loss_options))
 
 
 def manual_hvp(params: Params, vector: Params, X: Array, y: Array, **loss_options: Any) -> Params:
-    """The Hessian of `loss` times `vector`, written out by hand and never forming the Hessian."""
+    """The Hessian of `loss` times a vector, written out by hand and never forming the Hessian.
+
+    Args:
+        params, X, y: The model, the rows and their labels, as `loss` takes them.
+        vector: `Params` with the shapes of `params`.
+        **loss_options: As in `loss`.
+
+    Returns:
+        `Params` with the shapes of `params`.
+
+    >>> zero, along_coef = Params(jnp.zeros(1), 0.0), Params(jnp.ones(1), 0.0)
+    >>> print(*manual_hvp(zero, along_coef, [[2.0]], [1]))
+    [1.] 0.5
+    """
     arguments = loss_arguments(params, X, y, **loss_options)
     return _run(_hessian_times, _like_params, *arguments, as_params(vector, "vector"))
 

@@ -33,7 +33,16 @@ def class_shape(n_classes: int) -> tuple[int, ...]:
 def init_params(
     n_features: int, n_classes: int, *, key: Array | None = None, scale: float = 0.01
 ) -> Params:
-    """Zeros, or with a `key` draws from N(0, scale²). Two classes give the sigmoid model.
+    """Parameters to start from.
+
+    Args:
+        n_features: The number of columns of X.
+        n_classes: Two give the sigmoid model, and more give softmax.
+        key: A JAX random key, for draws from N(0, scale²). Without one, every entry is 0.
+        scale: The standard deviation of those draws.
+
+    Returns:
+        `Params` of JAX arrays.
 
     >>> init_params(4, 3).coef.shape, init_params(4, 2).coef.shape
     ((4, 3), (4,))

@@ -47,10 +47,21 @@ def solve(
     tol: float | None = None,
     **loss_options: Any,
 ) -> tuple[Params, SolveInfo]:
-    """The parameters that minimise `loss`, by the default solver. `n_classes` must be static.
+    """The parameters that minimise `loss`, by the default solver, under `jit`, `vmap` or `grad`.
 
     Derivatives with respect to X, soft labels, weights, offsets and `l2` come from the optimality
     condition, not from unrolling the solver. Where `info.converged` is False they are NaN.
+
+    Args:
+        X, y: The rows and their labels, as `loss` takes them.
+        n_classes: The number of classes. It must be static.
+        intercept: Whether there is one. Without, it stays at 0.
+        init: Where to start, if that is better than zeros.
+        tol: The relative gap to prove. By default, 1e-10 in float64 and 1e-6 in float32.
+        **loss_options: Those of `loss`, such as `l2` and `sample_weight`.
+
+    Returns:
+        The parameters, and `info` with `converged`, `loss`, `steps` and `gap`.
 
     >>> X, y = jnp.repeat(jnp.array([[0.0], [1.0]]), 4, 0), jnp.array([1, 0, 0, 0, 1, 1, 1, 0])
     >>> slopes = jax.vmap(lambda l2: solve(X, y, 2, l2=l2)[0].coef[0])(jnp.array([0.0, 0.1]))
