@@ -1,5 +1,7 @@
 """Products of NumPy arrays, arranged as BLAS does them fastest. The figures are for OpenBLAS."""
 
+from copy import copy
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -58,6 +60,12 @@ def grams(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return result
 
 
+@lru_cache(maxsize=16)
+def _empty(by_columns: bool, shape: tuple[int, int]) -> Any:
+    """Making one takes as long as a product with a thousand rows."""
+    return (csc_array if by_columns else csr_array)(shape)
+
+
 def compressed(
     by_columns: bool,
     shape: tuple[int, int],
@@ -66,7 +74,7 @@ def compressed(
     starts: np.ndarray,
 ) -> Any:
     """A CSR or CSC array on these very arrays. SciPy's constructors copy a view of a larger one."""
-    matrix = (csc_array if by_columns else csr_array)(shape)
+    matrix = copy(_empty(by_columns, shape))
     matrix.data, matrix.indices, matrix.indptr = data, indices, starts
     return matrix
 
