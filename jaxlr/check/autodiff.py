@@ -165,7 +165,11 @@ def _judge(
     try:
         c, reference, is_kink = _by_interpreter(g, claim, x, mode, seed, got)
     except (UnknownPrimitive, jax.errors.JAXTypeError) as error:
-        why = f"uses {error}" if isinstance(error, UnknownPrimitive) else "cannot be traced"
+        why, g = (
+            (f"uses {error}", jax.jit(g))
+            if isinstance(error, UnknownPrimitive)
+            else ("cannot be traced", g)
+        )
         c, name, is_kink = _by_differences(g, x, mode, np.asarray(seed, float), got, name)
         reference = f"differences, as f {why}"
     c = replace(c, scale=np.maximum(c.scale, scale))

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.typing import DTypeLike
 
 from jaxlr.check import differences
@@ -32,6 +31,7 @@ class Loss(NamedTuple):
     program: ClosedJaxpr
     shape: tuple[int, ...]
     y: np.ndarray
+    compiled: Callable[..., Any]  # The program, for primitives that the interpreter lacks.
     dtype: np.dtype  # The precision to which the function defines the loss.
 
 
@@ -49,9 +49,8 @@ def traced_loss(function: RowLoss, shape: tuple[int, ...], y: np.ndarray) -> Los
         ) from error
     if (shapes := [result.shape for result in program.out_avals]) != [shape[:1]]:
         raise UnfitLoss(f"loss must return one value a row, but on {given} its shape is {shapes}")
-    return Loss(
-        function, program, shape, labels, np.dtype("f4") if _has_float32(program) else dtype
-    )
+    dtype = np.dtype("f4") if _has_float32(program) else dtype
+    return Loss(function, program, shape, labels, jax.jit(jaxpr_as_fun(program)), dtype)
 
 
 def _has_float32(program: ClosedJaxpr) -> bool:
@@ -72,8 +71,8 @@ def _values(loss: Loss, z: np.ndarray) -> np.ndarray:
     try:
         return Run(next(ladder("f4"))).start(loss.program, z, loss.y).value
     except UnknownPrimitive:
-        with precision_scope(loss.dtype):
-            return np.asarray(loss.function(*map(jnp.array, (z.astype(float), loss.y))), float)
+        with precision_scope(dtype := loss.program.in_avals[0].dtype):
+            return np.asarray(loss.compiled(z.astype(dtype), loss.y)[0], float)
 
 
 def _gradient(run: Run) -> np.ndarray:

@@ -107,6 +107,13 @@ def test_an_unknown_primitive_is_named_and_differences_take_over():
     assert set(check_autodiff(wrong, X).modes.values()) == {"fail"}
 
 
+def test_a_loop_is_checked_by_differences():
+    def looped(x):
+        return jax.lax.scan(lambda total, v: (jnp.tanh(total + v), None), x[0], x)[0]
+
+    assert "scan" in str(result := check_autodiff(looped, X)) and result
+
+
 def test_a_jitted_function_of_a_numpy_constant_survives_both_checks():
     constant = np.linspace(1.1, 2, 4)
     f = jax.jit(lambda x: (constant * jnp.sin(x)).sum())
