@@ -122,6 +122,9 @@ def findings() -> Iterator[tuple[str, object, Callable, float]]:
     yield "soft_sign", jax.grad(jax.nn.soft_sign)(jnp.float16(300)), lambda x: x / (1 + x), 300
     slope = jax.jacrev(jax.nn.standardize)(jnp.float16([-300, 0, 300]))[1, 1]
     yield "standardize", slope, lambda x: 2 * x / 3 / mpmath.sqrt(6e4 + 2 * x * x / 9 + 1e-5), 0
+    with jax.enable_x64(True):  # An audit of a probit loss's `jax.grad` finds this one.
+        slope = float(jax.grad(jax.scipy.special.log_ndtr)(-21.0))
+    yield "log_ndtr", slope, lambda x: mpmath.log(mpmath.ncdf(x)), -21
 
 
 if __name__ == "__main__":
@@ -129,4 +132,4 @@ if __name__ == "__main__":
         print(line, flush=True)
     mpmath.mp.dps = 200
     for name, got, function, at in findings():
-        print(f"{name} at {at}: {got}; mpmath: {mpmath.nstr(mpmath.diff(function, at), 7)}")
+        print(f"{name} at {at}: {got}; mpmath: {mpmath.nstr(mpmath.diff(function, at), 12)}")

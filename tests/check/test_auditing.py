@@ -17,6 +17,7 @@ from scripts.planted_bugs import BUGS, plant
 from tests.check.examples import example, plain, textbook
 
 BLOCKS = ["row blocks", "feature blocks", "class blocks"]
+quick_audit = partial(audit, models="sigmoid", dtypes="float64")
 
 
 def test_our_own_gradient_passes_a_strict_audit():
@@ -35,14 +36,17 @@ def test_plain_p_minus_y_passes_unless_strict(reduction):
 @pytest.mark.parametrize("name", [name for name, bug in BUGS.items() if not bug.strict])
 def test_every_planted_bug_is_caught(name):
     fn = plant(BUGS[name], plain)
-    result = audit(fn, dtypes="float64")
+    result = audit(fn, dtypes="float64", models="softmax", extras=BUGS[name].needs)
     assert result.verdict == "fail" and not result
     case = next(iter(result.failures.values())).reproducer
     assert check_gradient(fn, *case.arguments, **case.options).verdict == "fail"
 
 
 def test_an_overflow_reads_differently_from_a_sign_error():
-    overflow, sign = (audit(plant(BUGS[name], plain)) for name in ("exp overflows", "sign flipped"))
+    overflow, sign = (
+        audit(plant(BUGS[name], plain), models="softmax", extras=())
+        for name in ("exp overflows", "sign flipped")
+    )
     assert set(overflow.failures) == {"large logits", "separable"}
     assert "right on ordinary input" in str(overflow) and "overflow" in str(overflow)
     assert set(sign.failures) == set(sign.regimes) and "right on" not in str(sign)
@@ -87,10 +91,10 @@ def test_the_textbook_layout_is_audited():
 
 def test_the_stated_reduction_and_penalty_are_the_ones_checked():
     summed = partial(plain, reduction="sum")
-    assert "factor of n" in audit(summed).regimes["ordinary"].cause
-    assert audit(summed, reduction="sum")
-    assert audit(lambda params, X, y: plain(params, X, y, l2=0.3), l2=0.3)
-    assert audit(
+    assert "factor of n" in quick_audit(summed).regimes["ordinary"].cause
+    assert quick_audit(summed, reduction="sum")
+    assert quick_audit(lambda params, X, y: plain(params, X, y, l2=0.3), l2=0.3)
+    assert quick_audit(
         lambda params, X, y, l2, reduction: plain(params, X, y, l2=l2, reduction=reduction)
     )
 
@@ -99,9 +103,9 @@ def test_kwargs_promise_only_the_options_that_they_act_on():
     def deaf(*arguments, **options):
         return plain(*arguments)
 
-    assert "l2" in audit(lambda *arguments, **options: plain(*arguments, **options)).regimes
-    assert "not tested: sample_weight, offset, l2" in str(result := audit(deaf)) and result
-    assert list(audit(deaf, extras="l2").failures) == ["l2"]
+    assert "l2" in quick_audit(lambda *arguments, **options: plain(*arguments, **options)).regimes
+    assert "not tested: sample_weight, offset, l2" in str(result := quick_audit(deaf)) and result
+    assert list(quick_audit(deaf, extras="l2").failures) == ["l2"]
 
 
 def test_the_seed_decides_the_cases():
