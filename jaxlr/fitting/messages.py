@@ -35,12 +35,18 @@ def warnings_for(
             f"the columns {names} are constant or linearly dependent, so their coefficients are "
             "not unique, although the probabilities are; drop the redundant ones, or set l2 above 0"
         )
-    ratios = outcome.history.disagreement
-    if ratios is not None and (wrong := ~(ratios <= 1)).any():
-        whose = "your gradient function" if callable(options.gradient) else "the manual gradient"
+    if (ratios := outcome.history.disagreement) is None:
+        return
+    whose = "your gradient function" if callable(options.gradient) else "the manual gradient"
+    if (wrong := ratios > 1).any():
         yield GradientWarning(
             f"{whose} and autodiff disagree by {ratios[wrong][0]:.3g} times the rounding bound in "
             f"epoch {wrong.argmax() + 1}; jaxlr.check.check_gradient names the entry and the cause"
+        )
+    elif (unresolved := np.isnan(ratios)).any():
+        yield GradientWarning(
+            f"rounding could hide an error of 1% in {whose} in epoch {unresolved.argmax() + 1}, "
+            "so autodiff does not confirm it; use float64, or smaller batches"
         )
 
 

@@ -68,7 +68,7 @@ def iterates(
         return
     last = Iterate(*descent.state[:2])
     # What follows uses the hand-derived derivatives, which must not cover up for a wrong gradient.
-    if goal.tol and (last.at.disagreement or 0) <= 1:
+    if goal.tol and not (last.at.disagreement or 0) > 1:
         last = yield from _newton(problem, descent, goal)
         # Newton's method may have ended against a row's wall, where rounding hides the way back.
         for start in (last.point, problem.origin()):

@@ -48,9 +48,9 @@ def by_autodiff(table: Table, point: np.ndarray) -> Evaluation:
 
 
 def by_both(table: Table, point: np.ndarray) -> Evaluation:
-    """One pass with both gradients. As `rounding.disagreement`, with passes for its `cond`."""
+    """One pass with both gradients, and another for the whole bound if its first term is passed."""
     manual, automatic, leading = table.total(_both_sums, point)
-    gap = abs(manual.gradient - automatic.gradient)
+    gap = np.nan_to_num(abs(manual.gradient - automatic.gradient), nan=np.inf)
     if not (ratio := (gap / leading).max()) <= 1:
         ratio = (gap / table.total(_bound_sums, point)).max()
     return manual._replace(disagreement=ratio)
