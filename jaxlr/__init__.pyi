@@ -33,5 +33,5 @@ from .optimizers.update import update_step as update_step
 from .solver.implicit import solve as solve
 from .statistics.inference import Summary as Summary
 from .statistics.inference import compare as compare
-from .statistics.inference import separated_terms as separated_terms
 from .statistics.inference import summary as summary
+from .statistics.separation import separated_terms as separated_terms

@@ -28,7 +28,7 @@ def split(
         reweighted = part if part.sample_weight is None else part._replace(sample_weight=weight)
         return take(reweighted, np.flatnonzero(weight))
 
-    weight = usable_weights(part, args.missing)
+    weight = _usable_weights(part, args.missing)
     if clusters is None and part.trials is None:
         strata = np.maximum(factorize(part.y).codes, 0)
         kept, held = deal(weight, kind, strata, assign, [1 - args.test_size, args.test_size], seed)
@@ -39,7 +39,7 @@ def split(
     return dealt(weight * ~is_held), dealt(weight * is_held)
 
 
-def usable_weights(part: Given, missing: Missing) -> np.ndarray:
+def _usable_weights(part: Given, missing: Missing) -> np.ndarray:
     """Each row's weight, or 0 if training leaves it out."""
     usable = part.y.notna().to_numpy() & (part.trials is None or part.trials > 0)
     if missing == "drop" and not isinstance(part.X, Features):

@@ -4,7 +4,6 @@ import inspect
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from jaxlr.cli import holdout, pictures, report
 from jaxlr.cli.files import require_safe, writing
 from jaxlr.cli.labelled import Labelled, Parts, kept_unless_streamed, read_labelled
 from jaxlr.cli.messages import tell, worded
-from jaxlr.cli.separation import separation_notes
 from jaxlr.data.chunks import Given
 from jaxlr.data.examples import IRIS
 from jaxlr.data.weights import WeightKind
@@ -30,7 +28,6 @@ _PASSED_ON = (
 )
 _USUAL_RATE = 0.1
 _MOST_STREAMED_LOGITS = 1_000_000
-_ROUGH_TOL = 1e-2  # Any proved gap shows that an optimum exists.
 
 
 def run(args: Namespace) -> int:
@@ -56,8 +53,7 @@ def run(args: Namespace) -> int:
         notes.append(f"to bound memory, {scores.outcomes.rows:,} rows were drawn to score")
     is_penalised = fit.settings.l2 or fit.settings.l1
     summary = None if is_penalised else _summary(fit, labelled, args, notes)
-    refit = partial(_unpenalised, args, options)
-    separation = separation_notes(fit, labelled.parts, args.stream, refit) if is_penalised else []
+    separation = _separation_notes(fit, labelled.parts, args.stream) if is_penalised else []
     notes += separation
 
     remembered = _remembered(labelled, args, options) | {"notes": separation}
@@ -182,7 +178,7 @@ def _optimizer(name: str | None, rate: float | None) -> Any:
 
 
 def _call(function: Any, parts: Parts, stream: bool, *first: Any, **options: Any) -> Any:
-    """Calls `train` or `summary` on rows in memory or on a stream."""
+    """Calls a function that takes its rows as `train` does, in memory or as a stream."""
     if stream:
         return function(*first, lambda: (tuple(part) for part in parts()), **options)
     ((X, y, weight, offset, trials),) = parts()
@@ -254,12 +250,13 @@ def _scores_title(scores: Scores, held_out: bool, args: Namespace) -> str:
     return f"Scores on {share} ({size}, seed {args.seed}), held out from a fit to the rest"
 
 
-def _unpenalised(
-    args: Namespace, options: dict[str, Any], parts: Parts, start: Fit | None
-) -> list[Warning]:
-    """The warnings of a rough fit with no penalty."""
-    kept = {name: options[name] for name in ("formula", "intercept", "missing", "classes")}
-    return _fit(parts, 1, args, kept | {"l2": 0.0, "init": start, "tol": _ROUGH_TOL})[1]
+def _separation_notes(fit: Fit, parts: Parts, stream: bool) -> list[str]:
+    try:
+        terms = _call(jaxlr.separated_terms, parts, stream, fit)
+    except ValueError as error:
+        return [str(error)]
+    note = f"the classes are separated by {listing(terms, 12)}, so only the penalty keeps those"
+    return [f"{note} coefficients finite"] if terms else []
 
 
 def _summary(fit: Fit, labelled: Labelled, args: Namespace, notes: list[str]) -> Any:

@@ -5,14 +5,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from jaxlr import limits
 from jaxlr.data.chunks import Given
 from jaxlr.data.factors import items
 from jaxlr.data.weights import WeightKind
-from jaxlr.fitting.diagnosis import diagnose
 from jaxlr.fitting.methods import fitting_scope
 from jaxlr.fitting.result import Fit
-from jaxlr.model.hessians import pack
 from jaxlr.solver.optimum import optimum
 from jaxlr.solver.problem import Problem
 from jaxlr.solver.spans import dependent_columns
@@ -216,43 +213,3 @@ def compare(smaller: Summary, larger: Summary) -> ChiSquare:
         )
     with fitting_scope():
         return nested_test(smaller.estimate.with_rows(), larger.estimate.with_rows())
-
-
-def separated_terms(
-    fit: Fit,
-    X: Any,
-    y: Any = None,
-    *,
-    trials: Any = None,
-    sample_weight: Any = None,
-    offset: Any = None,
-) -> tuple[str, ...]:
-    """The terms that only a penalty keeps finite. It costs one more fit, without the penalty.
-
-    Their size then says more about the penalty than about the data.
-
-    Args:
-        fit: Any fit, with up to 5,000 coefficients.
-        X, y, trials, sample_weight, offset: As `train` was given them.
-
-    Returns:
-        Names from `fit.features`, the weightiest first. None are given if the optimum is finite.
-
-    >>> from jaxlr import train
-    >>> X, y = [[0, 1], [0, 2], [0, 1], [0, 2], [1, 1]], [0, 0, 1, 1, 1]
-    >>> separated_terms(train(X, y, l2=0.1), X, y)
-    ('x0',)
-    """
-    if pack(fit.params).size > limits.MOST_HESSIAN_ROWS:
-        raise ValueError(
-            f"the fit has over {limits.MOST_HESSIAN_ROWS:,} coefficients, the limit here"
-        )
-    with fitting_scope():
-        formulation = reload(fit, Given(X, y, sample_weight, offset, trials))
-        problem = formulation.problem(0.0, 0.0)
-        start = formulation.admissible(formulation.units.from_user(fit.params), problem.penalty)
-        best = optimum(problem, Goal(settle=False), problem.penalty.centred(start))
-        if not best.status:
-            raise ValueError("without the penalty, the fit is proved neither finite nor separated")
-        terms = diagnose(formulation, problem, best).separated if best.directions else None
-    return () if terms is None else tuple(fit.schema.stored_terms[j] for j in terms)

@@ -12,7 +12,6 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import jaxlr
-from jaxlr.cli.train import _unpenalised
 from jaxlr.readers import reading
 
 TRAIN = "train people.csv --target sick"
@@ -162,34 +161,6 @@ def test_the_terms_that_only_the_penalty_keeps_finite_are_named(jaxlr_, people, 
     note = jaxlr_(f"{TRAIN} --json --model m {flags}").json["notes"][-1]
     assert note in jaxlr_("show m").out
     assert "only the penalty" in note and "by 'town[Rye]'," in note
-
-
-@pytest.mark.parametrize(
-    ("hidden", "term", "fits"),
-    [("nothing", None, 1), ("level", "town[Ely]", 2), ("number", "rare", 2), ("overlap", None, 2)],
-)
-def test_a_sample_names_the_terms_that_all_rows_would(jaxlr_, monkeypatch, hidden, term, fits):
-    random, sizes = np.random.default_rng(0), []
-    table = pd.DataFrame(
-        {"x": random.normal(size=2000), "town": random.choice(["Ayr", "Rye"], 2000)}
-    )
-    table["y"] = (table["x"] + random.logistic(size=2000) > 0) * 1
-    if hidden == "level":
-        table.loc[[3, 4], ["town", "y"]] = "Ely", 1
-    elif hidden != "nothing":  # Of these three rows, the sample has only the first.
-        table["rare"] = 0
-        table.loc[100:102, ["rare", "y"]] = [[1, 1], [1, 1], [1, int(hidden == "number")]]
-    table.to_csv("t.csv", index=False)
-
-    def counted(args, options, parts, start):
-        sizes.append(len(next(iter(parts())).y))
-        return _unpenalised(args, options, parts, start)
-
-    monkeypatch.setattr("jaxlr.cli.separation._SAMPLE_ROWS", 200)
-    monkeypatch.setattr("jaxlr.cli.train._unpenalised", counted)
-    notes = jaxlr_("train t.csv --target y --test-size 0 --json").json["notes"]
-    assert [f"by {term!r}," in note for note in notes] == [True] * bool(term)
-    assert len(sizes) == fits and (max(sizes) == 2000) == ("rare" in table)
 
 
 @pytest.mark.parametrize("flag", ["--folds 3", "--weight-kind counts"])
