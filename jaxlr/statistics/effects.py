@@ -70,40 +70,29 @@ def marginal_effects(estimate: Estimate, level: float) -> pd.DataFrame:
         columns, unused = formula.columns(features), batch.weight == 0
         binary = {n for n in binary if ((columns[n] == 0) | (columns[n] == 1) | unused).all()}
     names = [name for name in inputs.names if name in used]
+    shown, width = _shown(estimate.fit.classes), 1 + len(estimate.root) + len(estimate.free)
     sums = sum(
-        np.array(list(_changes(estimate, formula, names, binary, *block))).reshape(
-            -1, len(_shown(estimate.fit.classes)), len(estimate.root) + 1
+        np.reshape(
+            list(_changes(estimate, formula, names, binary, *block)), (-1, len(shown), width)
         )
         for block in estimate.blocks(size)
     )
     means = np.vstack(list(np.swapaxes(sums, 0, 1))) / estimate.problem.class_totals.sum()
+    means, moves = np.hsplit(means, [1 + len(estimate.root)])
     se, note = estimate.errors_of(np.nan_to_num(means[:, 1:]))
     note[~means.any(1)] = "only in comparisons"
+    if estimate.limit is not None:
+        # A saturated probability has no gradient, so ask whether the logits' change is finite.
+        for unit in np.eye(len(estimate.fit.classes) - 1):
+            reason = estimate.errors_of(np.kron(unit, np.nan_to_num(moves)))[1]
+            note[reason != ""] = reason[reason != ""]
     note[~np.isfinite(means).all(1)] = "not finite"
 
-    labels, separated = list[str](), list[bool]()
-    for name in names:
-        own = [inputs.stored_terms[j] for j in inputs.positions[name][name in inputs.spans :]]
-        labels += own
-        separated += [_is_separated(estimate, formula, name, j + 1) for j in range(len(own))]
-    note[np.resize(np.array(separated, bool), len(note))] = "separated"
+    positions = (j for name in names for j in inputs.positions[name][name in inputs.spans :])
+    index = pd.Index([inputs.stored_terms[j] for j in positions], name="column")
     effect, se = (np.where(note == "", values, np.nan) for values in (means[:, 0], se))
-    classes = estimate.fit.classes[_shown(estimate.fit.classes)]
     table = {"effect": effect, **wald_columns(effect, se, level)}
-    return noted_table(table, note, by_class(classes, pd.Index(labels, name="column")))
-
-
-def _is_separated(estimate: Estimate, formula: Formula, name: str, level: int) -> bool:
-    """Whether a column's own coefficient is infinite. Its slope is then 0, which hides that."""
-    if estimate.limit is None:
-        return False
-    positions = estimate.units.schema.positions.get(name)
-    if positions is None:
-        return False
-    move = np.zeros(len(estimate.free))
-    move[positions[0]], move[positions[level if name in formula.coded else 0]] = -1, 1
-    contrasts = np.kron(np.eye(len(estimate.fit.classes) - 1), move)
-    return "separated" in estimate.errors_of(contrasts)[1]
+    return noted_table(table, note, by_class(estimate.fit.classes[shown], index))
 
 
 def _changes(
@@ -114,7 +103,7 @@ def _changes(
     features: Features,
     batch: Batch,
 ) -> Iterator[np.ndarray]:
-    """For each effect, a row for each class: its sum over these rows, and then its gradient."""
+    """For each effect, the change that it makes in the sums of `_risk_function`."""
     columns, n = formula.columns(features), features.n_rows
     z = batch_logits(unpack(estimate.point), batch.X, batch.offset)
     for name in names:
@@ -137,8 +126,9 @@ def _risk_function(
     batch: Batch,
     z: np.ndarray,
 ) -> Callable[[Any], np.ndarray]:
-    """From new values of one input column to Σ weight × probability, and its gradient.
+    """A function of new values for one input column, which gives a row of sums for each class.
 
+    The row holds Σ weight × probability, its gradient in θ, and Σ weight × the change in [X, 1].
     Only the terms that read the column are worked out again.
     """
     point, link, (scaling, schema) = estimate.point, link_of(z), estimate.units
@@ -152,7 +142,10 @@ def _risk_function(
         after = np.reshape(list(formula.multiply(products, changed)), before.shape)
         moves = np.where(batch.weight > 0, after - before, 0) * scaling.scale[positions, None]
         logits = z + point[..., positions] @ moves
+        moved = np.zeros(len(estimate.free))
+        moved[positions] = part(moves) @ batch.weight
         if span:
+            moved[span.start + values.codes[0]] = batch.weight.sum()
             effects = point[..., span]
             logits += effects[..., values.codes[:1]]
             logits -= effects.take(columns[name].codes, -1, mode="clip")
@@ -166,7 +159,8 @@ def _risk_function(
             if span:
                 gradient[..., span] = 0
                 gradient[..., span.start + values.codes[0]] = gradient[..., -1]
-            rows.append([(part(P) * batch.weight).sum(), *gradient.ravel()[-len(estimate.root) :]])
+            in_theta = gradient.ravel()[-len(estimate.root) :]
+            rows.append([(part(P) * batch.weight).sum(), *in_theta, *moved])
         return np.array(rows)
 
     return total

@@ -132,3 +132,18 @@ def test_a_summary_notices_changed_rows_and_a_pickle_holds_none():
 def test_a_slope_includes_the_columns_part_in_an_offset(analyse):
     shifted = analyse("vote ~ age + place + offset(age / 50)").margins()
     assert_allclose(shifted, analyse("vote ~ age + place").margins(), rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::jaxlr.SeparationWarning")
+@pytest.mark.parametrize("terms", ["sex + town", "sex * town", "sex:town", "sex + I(town == 'c')"])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_separated_level_has_no_effect_whichever_terms_read_it(terms, n_classes):
+    rows = np.arange(90)
+    table = pd.DataFrame(
+        {"sex": np.resize(list("ffffffmmmmm"), 90), "town": np.repeat(list("abc"), 30)}
+    )
+    table["y"] = np.where(table.town == "c", 0, rows % n_classes)
+    margins = jaxlr.summary(jaxlr.train(table, formula=f"y ~ {terms}"), table).margins()
+    column = margins.index.get_level_values("column")
+    assert set(margins.note[column == "town[c]"]) == {"separated"}
+    assert "separated" not in set(margins.note[column == "town[b]"])
