@@ -84,6 +84,7 @@ class SparseApplication(NamedTuple):
     """A model, and the rows of a LIBSVM file with the columns that the model has."""
 
     fit: Fit
+    remembered: dict[str, Any]
     X: Any
     y: pd.Series
 
@@ -107,7 +108,7 @@ def open_application(args: Namespace) -> Application | SparseApplication:
     habits = Habits(remembered.get("encoding"), remembered.get("separator"), decimal, names)
     raw = open_file(args.file, options, whole=False, habits=habits)
     if isinstance(raw, SparseTable):
-        return SparseApplication(fit, _fitted_columns(raw, fit, remembered), raw.y)
+        return SparseApplication(fit, remembered, _fitted_columns(raw, fit, remembered), raw.y)
     if options.header is None and raw.header_line and not names:
         _require_header(raw, fit)
     for note in raw.notes:

@@ -20,8 +20,10 @@ def run(args: Namespace) -> int:
     require_safe(pictures.prepare(args), [args.model, args.file])
     application = open_application(args)
     fit, (roles, parts) = application.fit, _labelled_parts(application, args)
-    if args.level and len(fit.classes) > 2:
-        raise ValueError("--level is that of the AUC's interval, which needs two classes")
+    args.clusters = application.remembered.get("clusters")
+    if args.level and (len(fit.classes) > 2 or args.clusters):
+        needs = "independent rows" if args.clusters else "two classes"
+        raise ValueError(f"--level is that of the AUC's interval, which needs {needs}")
     outcomes = (find_outcomes(fit, part, args.unseen) for part in parts)
     scores = score(outcomes, fit.classes, args.threshold)
     if args.plots:

@@ -185,8 +185,7 @@ def _uncertainty(scores: Scores, args: Namespace) -> dict[str, Any]:
     """DeLong's interval assumes independent rows, which those of a cluster are not."""
     if len(scores.classes) > 2:
         return {"auc_interval": None, "calibration": None}
-    clustered = getattr(args, "clusters", None)
-    interval = (np.nan, np.nan) if clustered else scores.auc_interval(args.level or 0.95)
+    interval = (np.nan, np.nan) if args.clusters else scores.auc_interval(args.level or 0.95)
     return {"auc_interval": interval, "calibration": scores.calibration()._asdict()}
 
 

@@ -37,6 +37,8 @@ def refuse_tracer(name: str, values: Any) -> None:
 def as_numbers(name: str, values: Any) -> np.ndarray:
     """A NumPy array of real numbers, with no copy where it is one already. Masked means NaN."""
     refuse_tracer(name, values)
+    if isinstance(values, str):
+        raise ValueError(f"{name} is the text {values!r}; pass the values, not a column's name")
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     elif is_pandas(values, "Series") and not isinstance(values.dtype, np.dtype):

@@ -214,11 +214,18 @@ def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
 def _read_column(name: str, column: Any, categorical: bool | None) -> np.ndarray | Factor | Fault:
     import pandas as pd
 
-    if categorical:
-        return factorize(column)
-    if _is_plain(column.dtype):
+    if _is_plain(column.dtype) and not categorical:
         return column.to_numpy()
     kind = pd.api.types.infer_dtype(column, skipna=True)
+    if kind.startswith("mixed") and not (single := column.map(pd.api.types.is_hashable)).all():
+        row = int(single.argmin())
+        fault = f"column {name!r} holds a {type(column.iloc[row]).__name__} in "
+        fault += f"{place(row, column.index)}, where one number or category belongs"
+        if len(column) == 1:
+            return Fault("type", name, fault, "a dict is one row, so pass a DataFrame for more")
+        return Fault("type", name, fault, "convert it", (dropping(name),))
+    if categorical:
+        return factorize(column)
     if kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"):
         return column.to_numpy(np.float64, na_value=np.nan)
     if kind.startswith(("date", "time", "period")):
@@ -230,7 +237,7 @@ def _read_column(name: str, column: Any, categorical: bool | None) -> np.ndarray
         row = int(stray.argmax())
         fault = f"column {name!r} is numeric, but holds {column.iloc[row]!r}"
         return Fault("stray", name, f"{fault} in {place(row, column.index)}", "correct the value")
-    if kind != "complex" and (kind != "mixed" or column.map(pd.api.types.is_hashable).all()):
+    if kind != "complex":
         return factorize(column)
     fault = f"column {name!r} holds neither real numbers nor categories"
     return Fault("type", name, fault, "convert it", (dropping(name),))

@@ -55,12 +55,17 @@ def read_formula(text: Any, X: Any, has_labels: bool, intercept: bool) -> Formul
                 continue
             if function == "C":
                 tree, first = _categorical(piece, tree, dtypes, operands)
-                firsts[tree.name] = Levels(first or _first_of(firsts, tree.name), np.empty(0))
+                earlier = firsts[tree.name].values if tree.name in firsts else ()
+                if first and earlier and first != earlier:
+                    raise formula_error(
+                        f"the formula gives {tree.name!r} two reference levels", "keep one"
+                    )
+                firsts[tree.name] = Levels(first or earlier, np.empty(0))
             variables.append(_name(piece, tree))
         if variables and set(variables) not in map(set, terms):
             terms.append(tuple(dict.fromkeys(variables)))
-    if both := [name for name in response_columns if name in reads and name == response]:
-        raise formula_error(f"the response {both[0]!r} is among the terms", "remove it from them")
+    if response in reads:
+        raise formula_error(f"the response {response!r} is among the terms", "remove it from them")
     for name, levels in list(firsts.items()):
         if dtypes[name].name == "category":  # Its own order follows any reference.
             firsts[name] = levels._replace(values=(*levels.values, *dtypes[name].categories))
@@ -73,10 +78,6 @@ def read_formula(text: Any, X: Any, has_labels: bool, intercept: bool) -> Formul
     return Formula(
         text, response, response_columns, tuple(terms), tuple(offsets), intercept, inputs
     )
-
-
-def _first_of(firsts: dict[str, Levels], name: str) -> tuple[Any, ...]:
-    return firsts[name].values if name in firsts else ()
 
 
 def _name(piece: str, tree: Any) -> str:

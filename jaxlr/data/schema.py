@@ -74,6 +74,11 @@ class Schema:
         )
 
     @cached_property
+    def intercept_name(self) -> str:
+        """What reports call the intercept, which no column may be mistaken for."""
+        return "(intercept)" if "intercept" in self.numeric else "intercept"
+
+    @cached_property
     def positions(self) -> dict[str, list[int]]:
         """Where each column's coefficients are stored."""
         levels = {name: list(range(span.start, span.stop)) for name, span in self.spans.items()}

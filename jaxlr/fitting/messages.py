@@ -29,7 +29,7 @@ def warnings_for(
     elif message := _shortfall(outcome, options):
         yield ConvergenceWarning(message)
     if diagnosis.dependent is not None:
-        terms = [*encoder.schema.stored_terms, "intercept"]
+        terms = [*encoder.schema.stored_terms, encoder.schema.intercept_name]
         names = listing((terms[j] for j in np.flatnonzero(diagnosis.dependent.columns)), 24)
         yield DependenceWarning(
             f"the columns {names} are constant or linearly dependent, so their coefficients are "

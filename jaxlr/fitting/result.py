@@ -171,7 +171,7 @@ class Fit:
         names = tuple(schema.stored_terms[position] for position in order)
         if not self.settings.intercept:
             return names, coef[order]
-        return ("intercept", *names), np.concatenate([intercept[None], coef[order]])
+        return (schema.intercept_name, *names), np.concatenate([intercept[None], coef[order]])
 
     def comparison(self) -> str:
         """What the values of `contrasts` are compared with, in words.

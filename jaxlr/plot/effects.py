@@ -38,7 +38,8 @@ def forest(report: Summary, *, most: int = 40, ax: Axes | None = None) -> Axes:
     """
     if not isinstance(report, Summary):
         raise TypeError(f"this plot takes jaxlr.summary(fit, X, y), not {type(report).__name__}")
-    table = report.table[report.table.index.get_level_values("term") != "intercept"]
+    intercept = report.estimate.fit.schema.intercept_name
+    table = report.table[report.table.index.get_level_values("term") != intercept]
     if not len(table):
         raise ValueError("this fit has no coefficients but its intercept")
     cut = f",\nthe {most} smallest p of {len(table):,}" * (len(table) > most)

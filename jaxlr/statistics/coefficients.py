@@ -53,7 +53,7 @@ def coefficient_rows(estimate: Estimate) -> tuple[pd.Index, np.ndarray]:
     rows[:d] *= scale[:, None]
     rows[-1, :d] = -centre * scale
     order = np.append(len(rows) - 1, schema.order).astype(int)
-    order, names = order[estimate.free[order]], [*schema.stored_terms, "intercept"]
+    order, names = order[estimate.free[order]], [*schema.stored_terms, schema.intercept_name]
     index = pd.Index([names[position] for position in order], name="term")
     return by_class(classes, index), np.kron(np.eye(len(classes)), rows[order])
 

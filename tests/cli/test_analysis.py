@@ -133,6 +133,14 @@ def test_clusters_and_the_level_give_statsmodels_intervals(jaxlr_, rows):
     assert report["auc_interval"] == [None, None]
 
 
+def test_a_model_of_clustered_rows_gets_no_interval_for_its_auc(jaxlr_, rows):
+    assert (
+        "DeLong" not in jaxlr_("train t.csv --formula y~age --clusters ward --l2 0 --model m").out
+    )
+    assert jaxlr_("evaluate m t.csv --json").json["auc_interval"] == [None, None]
+    assert "needs independent rows" in jaxlr_("evaluate m t.csv --level 0.9").err
+
+
 def test_no_cluster_is_on_both_sides_of_the_hold_out(jaxlr_):
     random = np.random.default_rng(0)
     people = pd.DataFrame(random.normal(size=(100, 90))).add_prefix("x")

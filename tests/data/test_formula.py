@@ -257,3 +257,9 @@ def test_a_saved_formula_predicts_bit_for_bit_without_formulaic_or_jax(tmp_path)
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.split() == [risk(fit, json.loads(row))[0].hex(), "set()"]
+
+
+def test_a_column_has_one_reference_level():
+    table = pd.DataFrame({"y": [0, 1, 1, 0], "x": [1, 2, 3, 4], "g": list("abab")})
+    with pytest.raises(jaxlr.DataError, match="gives 'g' two reference levels"):
+        jaxlr.train(table, formula="y ~ C(g, 'a') + C(g, 'b'):x")

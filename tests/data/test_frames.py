@@ -193,6 +193,30 @@ def test_a_dict_or_a_series_is_one_row(fit):
         assert_array_equal(jaxlr.predict_proba(fit, row), jaxlr.predict_proba(fit, FRAME[7:8]))
 
 
+@pytest.mark.parametrize("formula", [None, "~ age * sex"])
+@pytest.mark.parametrize("kind", [list, np.array, pd.Series])
+@pytest.mark.parametrize("column", ["age", "sex"])
+def test_a_dict_of_columns_is_told_to_be_a_frame(formula, kind, column):
+    fit = jaxlr.train(FRAME[["age", "sex"]], Y, formula=formula)
+    row = FRAME.iloc[0].to_dict() | {column: kind(FRAME[column][:2].tolist())}
+    with pytest.raises(jaxlr.DataError, match=f"'{column}' holds a .* a dict is one row"):
+        jaxlr.predict(fit, row)
+
+
+@pytest.mark.parametrize("option", ["sample_weight", "offset", "trials"])
+def test_a_name_in_place_of_a_column_is_named(option):
+    with pytest.raises(ValueError, match=f"{option} is the text 'age'; pass the values"):
+        jaxlr.train(FRAME, Y, **{option: "age"})
+
+
+def test_a_column_named_intercept_is_kept_apart_from_the_intercept():
+    table = FRAME[["age"]].set_axis(["intercept"], axis=1)
+    fit = jaxlr.train(table, Y)
+    report = jaxlr.summary(fit, table, Y)
+    assert fit.contrasts()[0] == tuple(report.table.index) == ("(intercept)", "intercept")
+    assert report.contrast({"intercept": 1}).coef == pytest.approx(fit.params.coef[0])
+
+
 VECTORS = RNG.normal(size=(300, 3))
 
 
