@@ -4,14 +4,20 @@ All of it works in the coordinates of the covariance's root. There the Hessian i
 so BFGS starts almost as Newton's method, at the cost of one pass a step.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxlr.statistics.estimate import Estimate
+from jaxlr.model import sigmoid_rows
+from jaxlr.model.hessians import unpack
+from jaxlr.model.objective import batch_logits
+from jaxlr.statistics.estimate import Estimate, block_rows
+from jaxlr.storage.table import process_count
 
 _MAX_STEPS = 500
-_SHRINKAGES = (0.75, 0.4, -1, -3)  # Of θ, for the other starts of a refit with Firth's penalty.
+# These choose the other starts of a refit with Firth's penalty.
+_STRETCHES, _MAX_SWITCHES, _SATURATED = (0.25, 0.6, 2, 4), 6, 6.0
 _NO_PROFILE = "the profile likelihood could not be followed; use intervals='wald'"
 
 
@@ -59,15 +65,45 @@ def _refit(
 
 
 def _best_branch(estimate: Estimate, found: Refit, across: np.ndarray) -> Refit:
-    """Firth's objective is not convex: a row of high leverage gives it one optimum where that row
-    counts, and another where it is saturated. So start also from small and large coefficients."""
+    """The lowest of the local optima on a plane that `_other_starts` lead to, or else `found`."""
     if not estimate.fit.settings.firth:
         return found
-    to_zero = -across @ np.linalg.lstsq(estimate.root, estimate.theta)[0]
-    held = found.position - across @ found.position
-    others = (_refit(estimate, held + share * to_zero, across) for share in _SHRINKAGES)
+    others = (_refit(estimate, start, across) for start in _other_starts(estimate, found, across))
     best = min(others, key=lambda refit: refit.rise)
     return best if best.rise < found.rise - 1e-6 else found
+
+
+def _other_starts(estimate: Estimate, found: Refit, across: np.ndarray) -> Iterator[np.ndarray]:
+    """Firth's objective is not convex. A row of high leverage gives it one optimum where that row
+    adds information, and another where it is saturated. So switch each such row from one state to
+    the other, and then all rows at once, by shrinking and stretching θ."""
+    for move in _switches(estimate, found.position, across):
+        held = across - np.outer(move, move) / (move @ move)  # The other rows adapt first.
+        yield _refit(estimate, found.position + move, held).position
+    theta = across @ (np.linalg.lstsq(estimate.root, estimate.theta)[0] + found.position)
+    yield from (found.position + (factor - 1) * theta for factor in _STRETCHES)
+
+
+def _switches(estimate: Estimate, position: np.ndarray, across: np.ndarray) -> list[np.ndarray]:
+    """For each row whose logit the others determine badly, the shortest move within the plane that
+    switches it. A saturated row goes to a logit of ±1, about where a lone outlier settles. Any
+    other goes into saturation, by one of its leave-one-out standard errors."""
+    moves = list[tuple[float, np.ndarray]]()
+    for _, batch in estimate.blocks(block_rows(len(across))) if process_count() == 1 else ():
+        z, fitted = (
+            batch_logits(unpack(point), batch.X, batch.offset)
+            for point in (estimate.moved(position), estimate.point)
+        )
+        directions = batch_logits(unpack(across @ estimate.root.T), batch.X)
+        spread = (directions**2).sum(0)  # The variance of each logit.
+        leverage = batch.weight * sigmoid_rows.variance(fitted) * spread
+        left_out = spread / np.maximum(1 - leverage, 1e-12)
+        target = np.where(abs(z) > _SATURATED / 2, 1, _SATURATED + left_out**0.5)
+        change, size = np.copysign(target, batch.y - 0.5) - z, batch.weight * left_out
+        for i in np.argsort(-size)[:_MAX_SWITCHES]:
+            moves.append((size[i], change[i] / spread[i] * directions[:, i]))
+    moves.sort(key=lambda move: -move[0])
+    return [move for size, move in moves[:_MAX_SWITCHES] if size > 1 and move.any()]
 
 
 def rise_at(estimate: Estimate, contrasts: np.ndarray, excess: np.ndarray) -> float:

@@ -78,3 +78,22 @@ def test_firths_profile_takes_the_lowest_of_several_branches(seed):
     for end in jaxlr.summary(fit, A[:, 1:], y).table.loc["intercept", ["ci_low", "ci_high"]]:
         least = min(minimize(objective, s * fit.params.coef, end).fun for s in (0, 0.5, 1, 2))
         assert 2 * (least - fit.loss) == pytest.approx(chi2.isf(0.05, 1), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("seed", "term", "side"), [(6, 3, "high"), (10, 0, "low"), (28, 3, "high")]
+)
+def test_firths_profile_finds_the_branch_on_which_other_outliers_count(seed, term, side):
+    rng = np.random.default_rng(seed)
+    A = sm.add_constant(rng.standard_t(1, (40, 3)))
+    y = A @ [0, 2, -2, 1] + rng.logistic(size=40) > 0
+    fit = jaxlr.train(A[:, 1:], y, firth=True, reduction="sum")
+    table = jaxlr.summary(fit, A[:, 1:], y).table
+
+    def objective(others):
+        z = A @ np.insert(others, term, table[f"ci_{side}"].iloc[term])
+        information = A.T * (expit(z) * expit(-z)) @ A
+        return np.logaddexp(0, np.where(y, -z, z)).sum() - np.linalg.slogdet(information)[1] / 2
+
+    least = min(minimize(objective, start).fun for start in rng.normal([0, 2, -1], 1, (30, 3)))
+    assert 2 * (least - fit.loss) == pytest.approx(chi2.isf(0.05, 1), abs=1e-4)
