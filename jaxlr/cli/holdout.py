@@ -15,8 +15,8 @@ from jaxlr.data.weights import WeightKind, deal
 def split(
     part: Given, clusters: np.ndarray | None, kind: WeightKind, args: Namespace, seed: int
 ) -> tuple[Given, Given]:
-    """Its usable rows, stratified by class, with a count dealt to both sides. A cluster stays
-    whole, so that its scored rows have no kin in training, and so does a row of trials."""
+    """The usable rows to train on and to score, stratified by class. A count is dealt to both
+    sides. A cluster or a row of trials stays whole, so that the two sides are independent."""
 
     def assign(strata: np.ndarray) -> np.ndarray:
         held, n = np.zeros(len(strata), bool), len(strata)

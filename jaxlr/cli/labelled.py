@@ -160,7 +160,7 @@ def _sparse(table: SparseTable, args: Namespace) -> Labelled:
 def kept_unless_streamed(
     parts: Callable[[], Iterable[Any]], stream: bool
 ) -> Callable[[], Iterable[Any]]:
-    """The same passes, worked out only once where memory allows."""
+    """`parts` itself for a stream; otherwise a function that replays one cached pass."""
     return parts if stream else list(parts()).copy
 
 
@@ -214,16 +214,14 @@ def _with_categories(
     """Labels such as 007 and TRUE are categories, so that they keep their spelling."""
     labels = raw.samples[column_names(raw, options).index(roles.target)] if raw.samples else ()
     spelled = any(is_code(label) or truth(label) is not None for label in labels)
-    codes = [roles.target] * (spelled and not roles.trials) + [roles.clusters] * bool(
-        roles.clusters
-    )
+    codes = [roles.target if spelled and not roles.trials else None, roles.clusters]
     return options._replace(categorical=[*args.categorical, *references, *filter(None, codes)])
 
 
 def _row_names(
     frame: pd.DataFrame, roles: Roles, chosen: set[str], unnamed: str | None
 ) -> dict[str, str]:
-    """A table's only feature stays, whatever it looks like."""
+    """The columns that only number or name the rows, with the reason. An only feature stays."""
     free = {str(name): column for name, column in frame.items() if name not in {*roles, *chosen}}
     n_features = sum(name not in roles for name in frame)
     found = {name: row_naming(column, name == unnamed) for name, column in free.items()}
@@ -287,7 +285,7 @@ def _census(parts: Iterable[Given], missing: Missing) -> Census:
 
 
 def _empty_columns(parts: Iterable[Given]) -> list[str]:
-    """Such a column leaves nothing to impute from, and no row after dropping."""
+    """The columns with no value at all, which neither imputing nor dropping rows can mend."""
     empty = None
     for X, *_ in parts:
         empty = (X.count() == 0) if empty is None else empty & (X.count() == 0)

@@ -182,7 +182,7 @@ def _baseline(scores: Scores) -> Scores:
 
 
 def _uncertainty(scores: Scores, args: Namespace) -> dict[str, Any]:
-    """DeLong's interval assumes independent rows, which those of a cluster are not."""
+    """For two classes, the calibration line, and the AUC's interval if rows are independent."""
     if len(scores.classes) > 2:
         return {"auc_interval": None, "calibration": None}
     interval = (np.nan, np.nan) if args.clusters else scores.auc_interval(args.level or 0.95)
@@ -203,7 +203,7 @@ def scores_data(scores: Scores, args: Namespace) -> dict[str, Any]:
 
 
 def scores_sections(title: str, scores: Scores, args: Namespace) -> Iterator[Section]:
-    """The same, for people."""
+    """The scores beside the baseline's, and the confusion matrix."""
     own, classes = scores.by_name(), items(scores.classes)
     values = np.transpose([list(own.values()), list(_baseline(scores).by_name().values())])
     names = [_SCORE_NAMES.get(name, name) for name in own]
@@ -212,15 +212,11 @@ def scores_sections(title: str, scores: Scores, args: Namespace) -> Iterator[Sec
     interval, line = _uncertainty(scores, args).values()
     if interval and np.isfinite(interval).all():
         level = f"{100 * (args.level or 0.95):g}%"
-        notes.append(
-            "DeLong's {} interval for the AUC is {:.4f} to {:.4f}.".format(level, *interval)
-        )
+        low, high = interval
+        notes.append(f"DeLong's {level} interval for the AUC is {low:.4f} to {high:.4f}.")
     if line and np.isfinite(line["slope"]):
-        notes.append(
-            "Calibration slope {slope:.3f} (ideally 1), intercept {intercept:.3f} (0).".format(
-                **line
-            )
-        )
+        slope, intercept = line["slope"], line["intercept"]
+        notes.append(f"Calibration slope {slope:.3f} (ideally 1), intercept {intercept:.3f} (0).")
     title += f", at threshold {scores.threshold:g}" * (scores.threshold != 0.5)
     yield Section(
         title, tabulate(names, ["model", "majority-class baseline"], values, ".4f"), notes

@@ -150,7 +150,7 @@ def _is_penalised(options: dict[str, Any]) -> bool:
 
 
 def _require_two_classes(classes: np.ndarray, args: Namespace, options: dict[str, Any]) -> None:
-    """With more, and under a penalty, there is no interval for --level to apply to."""
+    """Refuses options that softmax has no use for. Under a penalty, --level is one of them."""
     flags = ["threshold", "offset", *["level"] * _is_penalised(options)]
     if len(classes) > 2 and (given := [f for f in flags if getattr(args, f) is not None]):
         needs = "two classes" + " or --l2 0" * (given[0] == "level")
@@ -201,7 +201,7 @@ def _worded(warning: Any, args: Namespace) -> str:
 
 
 def _scored_share(labelled: Labelled, args: Namespace) -> float:
-    """AUC needs all its rows in memory, so a long stream is scored on a sample."""
+    """The share of rows to score: all, but for a long stream, as the AUC needs them in memory."""
     logits = labelled.census.n_rows * (args.test_size or 1) * len(labelled.classes)
     return min(1, _MOST_STREAMED_LOGITS / logits) if args.stream else 1
 
@@ -214,7 +214,7 @@ def _scores(fit: Fit, parts: Parts, labelled: Labelled, args: Namespace) -> Scor
 
 
 def _held_out_scores(labelled: Labelled, args: Namespace, options: dict[str, Any]) -> Scores | None:
-    """None where nothing is, or can be, held out."""
+    """Fits to most rows and scores the rest. It gives None if no row is held out."""
 
     def splitting() -> Iterator[tuple[Given, Given]]:
         for number, part in enumerate(labelled.parts()):
@@ -260,7 +260,7 @@ def _separation_notes(fit: Fit, parts: Parts, stream: bool) -> list[str]:
 
 
 def _summary(fit: Fit, labelled: Labelled, args: Namespace, notes: list[str]) -> Any:
-    """Where there can be none, that is a note, or an error if an option asked for one."""
+    """The fit's `Summary`. If it has none, a note says why; or an error, if an option needs it."""
     options = {"cov": args.cov, "clusters": labelled.clusters, "level": args.level or 0.95}
     try:
         return _call(jaxlr.summary, labelled.parts, args.stream, fit, **options)
@@ -274,7 +274,7 @@ def _summary(fit: Fit, labelled: Labelled, args: Namespace, notes: list[str]) ->
 def _pictures(
     fit: Fit, summary: Any, scores: Scores, labelled: Labelled, args: Namespace
 ) -> list[pictures.Picture]:
-    """A plot of risk needs dense rows in memory, and no offset to choose a value for."""
+    """The plots asked for. Those of risk need dense rows in memory, and a model with no offset."""
     if not (args.plots or args.report):
         return []
     has_risks = not (args.stream or args.offset) and labelled.first_index is None

@@ -117,9 +117,8 @@ class Encoder(NamedTuple):
                 raise ValueError(
                     f"y gives {y.shape[1]} probabilities for {len(self.classes)} classes"
                 )
-            if (
-                factors is not None
-            ):  # A soft label is one row a class, each with its class's weight.
+            if factors is not None:
+                # A soft label is one row a class, each with its class's weight.
                 extra = y @ factors
                 y = np.divide(y * factors, extra[:, None], out=y.copy(), where=extra[:, None] > 0)
             y = y[:, 1] if len(self.classes) == 2 else y

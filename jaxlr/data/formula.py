@@ -46,8 +46,11 @@ class Product(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """`text` as terms. Until `learned_from` has run, `inputs` holds only the columns' names, and
-    for those in C(...) the levels that must come first."""
+    """A parsed formula, with the levels, medians and knots of training.
+
+    Until `learned_from` has run, `inputs` holds only the columns' names and the reference levels
+    that C(...) asks for.
+    """
 
     text: str
     response: str | None  # The name of a column, or an expression of `response_columns`.
@@ -89,7 +92,7 @@ class Formula:
         ]
 
     def split(self, given: Given, layout: Layout | None) -> Given:
-        """The input columns alone as X, and the response as y unless there is one."""
+        """X cut down to the input columns, and y taken from the response if it was not given."""
         frame, y, inputs = as_table(given.X), given.y, self.inputs
         common_index(**given._replace(X=frame)._asdict())
         if y is None and self.response is not None:
@@ -172,7 +175,7 @@ class Formula:
             raise formula_error(f"the formula cannot work out {text!r}: {error}") from error
 
     def _basis(self, variable: str) -> Basis | None:
-        """That of a variable with several columns."""
+        """The basis of a polynomial or a spline; None for a variable that has none."""
         is_wide = getattr(self.variables[variable], "function", "") in ("poly", "bs", "cr")
         return self.bases[variable][-1] if is_wide else None
 
@@ -285,10 +288,12 @@ def _select(frame: Any, wanted: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _blocks(term: Term, constant: set[str], spanned: set[frozenset[str]]) -> list[dict[str, int]]:
-    """Products that span what a term adds, each as its variables and the first part that it uses.
+    """The columns that a term adds, by R's rule for when a factor is coded as contrasts.
 
-    A variable that holds a constant is that constant plus its contrasts, so the term is a sum over
-    the subsets of such variables. Those not yet `spanned` are joined again where they can be.
+    Each block maps its variables to their first column: 1 for contrasts, 0 for all columns. The
+    columns of a variable in `constant` sum to 1, so it spans the constant plus its contrasts. A
+    term thus expands into one block for each subset of such variables. Blocks that are already
+    `spanned` are dropped, and two that differ in one variable merge into one with all its columns.
     """
     optional, blocks = [v for v in term if v in constant], []
     for size in range(len(optional) + 1):

@@ -1,4 +1,4 @@
-"""The table of coefficients, and rows like its own for linear combinations of them."""
+"""The table of coefficients, and the same columns for any linear combination of them."""
 
 from collections.abc import Mapping
 from numbers import Real

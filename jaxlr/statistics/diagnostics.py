@@ -44,11 +44,8 @@ def row_diagnostics(estimate: Estimate) -> pd.DataFrame:
 def _of_rows(estimate: Estimate, batch: Batch) -> np.ndarray:
     """With a row's residual r, its logits' covariance V and its Hessian W, the leverage is tr(WV).
     Leaving the row out moves the logits by Vu, with u = (I − WV)⁻¹ r, and Cook's is uᵀVu / rank."""
-    z, weight, root = (
-        batch_logits(unpack(estimate.point), batch.X, batch.offset),
-        batch.weight,
-        estimate.root,
-    )
+    z = batch_logits(unpack(estimate.point), batch.X, batch.offset)
+    weight, root = batch.weight, estimate.root
     link, n_contrasts = link_of(z), len(estimate.fit.classes) - 1
     losses, residual = link.loss_and_residual(z, batch.y.T)
     sign = -np.sign(residual) if z.ndim == 1 else 1

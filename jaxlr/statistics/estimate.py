@@ -1,4 +1,4 @@
-"""A fit back on its training rows, with its covariance; or the reason that it has no valid one."""
+"""`Estimate`: a fit with its training rows and covariance, which all inference starts from."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -67,13 +67,13 @@ def reload(fit: Fit, given: Given) -> Formulation:
     for name, used in needed.items():
         if used and getattr(given, name) is None and not callable(given.X):
             raise ValueError(f"this model was trained with {name}, so pass the same {name}= here")
+    # A fit that imputed nothing may still have dropped rows with no label.
+    dropped_only = fit.schema.missing == "impute" and not fit.counts.imputed
     options = Options(
         reduction=settings.reduction,
         intercept=settings.intercept,
         soft_labels=settings.soft_labels,
-        missing="drop"
-        if fit.schema.missing == "impute" and not fit.counts.imputed
-        else fit.schema.missing,
+        missing="drop" if dropped_only else fit.schema.missing,
     )
     dataset = load(given, options, Encoder(fit.schema, fit.classes, settings.class_weight))
     if not np.isclose(weight := dataset.class_totals.sum(), fit.counts.weight, rtol=1e-9, atol=0):
@@ -94,7 +94,8 @@ def design_of(X: Matrix) -> np.ndarray:
 
 
 class Estimate(NamedTuple):
-    """A fit in working units. θ is its point, as the contrasts with class 0, class by class."""
+    """A fit in the solver's units. θ is the vector that inference is about: the coefficients and
+    then the intercept, for each class but the first in turn, less those of the first class."""
 
     fit: Fit
     units: Units
@@ -107,17 +108,17 @@ class Estimate(NamedTuple):
     problem: Any  # The plain likelihood.
     objective: Any  # What the point minimises: that, Firth's, or the limit under separation.
     dependent: NullSpace | None = None  # Of the columns.
-    limit: NullSpace | None = None  # Under separation: what the other rows leave undetermined.
-    complete: bool = False  # Whether there are no other rows.
+    limit: NullSpace | None = None  # What the rows that are not separated leave undetermined.
+    complete: bool = False  # Whether every row is separated.
     meat: np.ndarray | None = None  # For sandwich errors, root · meat takes the place of root.
 
     @property
     def theta(self) -> np.ndarray:
-        """θ."""
+        """The point as θ."""
         return (self.point if self.point.ndim == 1 else self.point[1:] - self.point[0]).ravel()
 
     def moved(self, distances: np.ndarray) -> np.ndarray:
-        """The point whose θ is further by root · distances."""
+        """The point at θ + root · distances, so that a distance of 1 is one standard error."""
         point = self.point.flatten()
         point[-len(self.root) :] += self.root @ distances
         return point.reshape(self.point.shape)
@@ -127,7 +128,8 @@ class Estimate(NamedTuple):
         return gradients @ (self.root if self.meat is None else self.root @ self.meat)
 
     def errors_of(self, gradients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The standard errors of such functions; or NaN, and the reason that there is none."""
+        """The delta method: the standard error of each function of θ with these gradients, and a
+        note. Where the note is "separated" or "dependent", the error is NaN."""
         note = np.full(len(gradients), "separated" if self.complete else "", object)
         if self.limit is not None:
             note[~self.limit.determines(gradients)] = "separated"
@@ -148,7 +150,7 @@ class Estimate(NamedTuple):
         return count * (len(self.fit.classes) - 1)
 
     def formula(self) -> Formula:
-        """The fit's own, or else the one that lists its columns."""
+        """The fit's formula. A fit with none gets one in which each column is a term."""
         schema = self.fit.schema
         terms = tuple((name,) for name in schema.names)
         return schema.formula or Formula("", None, (), terms, (), bool(self.free[-1]), schema)
@@ -159,17 +161,16 @@ class Estimate(NamedTuple):
         return {term: [j for name in names[term] for j in positions[name]] for term in names}
 
     def with_rows(self) -> "Estimate":
-        """This, once it is sure that the rows are at hand and have not been changed in place."""
+        """Returns self, after checking that the rows are at hand and were not changed in place."""
         if self.dataset is None:
             raise ValueError("a pickled summary has left its rows behind; call summary again")
-        if not abs(self.objective.evaluate(self.point).value - self.value) <= 1e-12 * abs(
-            self.value
-        ):
+        change = self.objective.evaluate(self.point).value - self.value
+        if not abs(change) <= 1e-12 * abs(self.value):
             raise ValueError("X or y has been changed since summary was called; call it again")
         return self
 
     def blocks(self, size: int) -> Iterator[tuple[Features, Batch]]:
-        """The training rows as they were given, with their labels in an index, and as encoded."""
+        """The training rows, `size` at a time: as input columns with their index, and encoded."""
         if process_count() > 1:
             raise ValueError(
                 "this needs all rows in one process; only the table and tests pool them"
@@ -178,11 +179,8 @@ class Estimate(NamedTuple):
         for chunk in self.dataset.chunks():
             rows = chunk.features
             n_given = rows.n_rows if chunk.kept is None else len(chunk.kept)
-            index = (
-                pd.RangeIndex(first, first := first + n_given)
-                if chunk.index is None
-                else chunk.index
-            )
+            index = pd.RangeIndex(first, first := first + n_given)
+            index = index if chunk.index is None else chunk.index
             index = rows.index if rows.named else index if chunk.kept is None else index[chunk.kept]
             numeric = np.asarray(rows.numeric) if is_jax(rows.numeric) else rows.numeric
             rows = rows._replace(numeric=numeric, index=index)

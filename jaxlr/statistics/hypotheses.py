@@ -46,8 +46,10 @@ class ChiSquare(NamedTuple):
 
 
 def _statistic(estimate: Estimate, contrasts: np.ndarray, excess: np.ndarray) -> tuple[float, str]:
-    """For the hypothesis that each c·θ is less by `excess`: Wald's statistic, or with classical
-    errors that of the profile. Where there is none, NaN and the reason."""
+    """χ² for the hypothesis Cθ = Cθ̂ − excess, or NaN and the reason that there is none.
+
+    It is the likelihood-ratio statistic with classical errors, and otherwise Wald's.
+    """
     if note := max(estimate.errors_of(contrasts)[1]):
         return np.nan, note
     if estimate.meat is None:
@@ -144,10 +146,8 @@ def _embedding(smaller: Estimate, larger: Estimate) -> np.ndarray:
 
 def _side_by_side(smaller: Estimate, larger: Estimate) -> Iterator[np.ndarray]:
     """For each block of rows: both models' columns, and the difference of their offsets."""
-    size, n_contrasts = (
-        block_rows(len(smaller.free) + len(larger.free)),
-        len(larger.fit.classes) - 1,
-    )
+    size = block_rows(len(smaller.free) + len(larger.free))
+    n_contrasts = len(larger.fit.classes) - 1
     for first, second in zip_longest(smaller.blocks(size), larger.blocks(size)):
         if not (first and second and all(map(np.array_equal, first[1][1:3], second[1][1:3]))):
             raise ValueError(_OTHER_ROWS)

@@ -143,13 +143,9 @@ def _reading(cov: Covariance | None, kind: WeightKind) -> tuple[Covariance, Weig
 
 
 def _statistics(estimate: Estimate, n_obs: float) -> dict[str, Any]:
-    """Those that rest on the likelihood."""
-    fit, problem, census, size = (
-        estimate.fit,
-        estimate.problem,
-        estimate.dataset.census,
-        estimate.rank(),
-    )
+    """The log-likelihood, the deviance, and those of the other likelihood statistics that hold."""
+    fit, problem, census = estimate.fit, estimate.problem, estimate.dataset.census
+    size = estimate.rank()
     firth, soft, n_contrasts = fit.settings.firth, fit.settings.soft_labels, len(fit.classes) - 1
     loss = fit.loss * (fit.counts.weight if fit.settings.reduction == "mean" else 1)
     loss = float(problem.evaluate(estimate.point).value) if firth else loss

@@ -31,7 +31,7 @@ class Refit(NamedTuple):
 
 
 def _accuracy(estimate: Estimate) -> float:
-    """Of the objective, in which an interval's end is a rise of about 2."""
+    """The absolute tolerance on the objective, which rises by about 2 to an interval's end."""
     return 1e-11 + 16 * np.finfo(float).eps * abs(estimate.value)
 
 
@@ -107,7 +107,7 @@ def _switches(estimate: Estimate, position: np.ndarray, across: np.ndarray) -> l
 
 
 def rise_at(estimate: Estimate, contrasts: np.ndarray, excess: np.ndarray) -> float:
-    """Twice the objective's least rise when each row c of `contrasts` has c·θ fall by `excess`."""
+    """The likelihood-ratio statistic for Cθ = Cθ̂ − excess: twice the objective's least rise."""
     directions, triangle = np.linalg.qr((contrasts @ estimate.root).T)
     across = np.eye(len(directions)) - directions @ directions.T
     found = _refit(estimate, -directions @ np.linalg.solve(triangle.T, excess), across)
@@ -123,7 +123,10 @@ def profile(estimate: Estimate, contrast: np.ndarray, z: float) -> tuple[float, 
 
 
 def _crossing(estimate: Estimate, direction: np.ndarray, z: float) -> float:
-    """Newton's method on the deviance's square root, which is nearly linear in the distance."""
+    """How many standard errors along `direction` the profile deviance has risen by z².
+
+    This is Newton's method, within a bracket, on the rise's square root, which is nearly linear.
+    """
     across = np.eye(len(direction)) - np.outer(direction, direction)
     near, far, distance = 0.0, np.inf, z
     found = inside = _refit(estimate, distance * direction, across)
