@@ -10,7 +10,7 @@ from jaxlr.fitting.diagnosis import diagnose
 from jaxlr.fitting.methods import fitting_scope
 from jaxlr.fitting.result import Fit
 from jaxlr.model.hessians import pack, unpack
-from jaxlr.model.objective import Batch, batch_logits, link_of
+from jaxlr.model.objective import Batch, batch_logits, link_of, sum_over_rows
 from jaxlr.solver.margins import count_rivals, margins
 from jaxlr.solver.optimum import optimum
 from jaxlr.solver.problem import Problem
@@ -19,11 +19,10 @@ from jaxlr.solver.spans import null_space
 from jaxlr.solver.verdict import Goal, Iterate
 from jaxlr.statistics.estimate import reload
 from jaxlr.storage.memory import HostTable
-from jaxlr.storage.stream import concatenate
-from jaxlr.storage.table import Table, irregular
+from jaxlr.storage.table import irregular
 
 _ROUGH = Goal(1e-2, settle=False)  # Any proved gap shows that an optimum exists.
-_SAMPLE_ROWS, _ROWS_A_COEFFICIENT = 5_000, 20  # These decide only how long it takes.
+_ROWS_A_COEFFICIENT = 30  # In a sample. This decides only how long it takes.
 
 
 def separated_terms(
@@ -58,46 +57,52 @@ def separated_terms(
         formulation = reload(fit, Given(X, y, sample_weight, offset, trials))
         problem = formulation.problem(0.0, 0.0)
         start = formulation.admissible(formulation.units.from_user(fit.params), problem.penalty)
-        in_memory = formulation.dataset.chunk is not None
-        problem, best = _fit_deciding_rows(problem, problem.penalty.centred(start), in_memory)
+        start, is_in_memory = problem.penalty.centred(start), formulation.dataset.chunk is not None
+        if is_in_memory and problem.table.n_rows > 4 * _ROWS_A_COEFFICIENT * start.size:
+            problem, best = _fit_deciding_rows(problem, start)
+        else:
+            best = optimum(problem, _ROUGH, start)
         if not best.status:
             raise ValueError("without the penalty, the fit is proved neither finite nor separated")
         terms = diagnose(formulation, problem, best).separated if best.directions else None
     return () if terms is None else tuple(fit.schema.stored_terms[j] for j in terms)
 
 
-def _fit_deciding_rows(
-    problem: Problem, start: np.ndarray, in_memory: bool
-) -> tuple[Problem, Iterate]:
-    """A problem on fewer rows that has the same separating directions, and its optimum.
+def _fit_deciding_rows(problem: Problem, point: np.ndarray) -> tuple[Problem, Iterate]:
+    """A problem on fewer rows that has the same separating directions, and a fit that finds them.
 
     A direction that separates all rows makes no row of a sample worse, so it lies in the null space
-    of the sample's limit problem. The rows that this null space does not move can be left out.
+    of the sample's limit problem. Rows that this null space does not move can be left out.
     """
-    fraction = max(_SAMPLE_ROWS, _ROWS_A_COEFFICIENT * start.size) / problem.table.n_rows
-    if fraction > 1 / 4:
-        return problem, optimum(problem, _ROUGH, start)
-    sample = _on_rows(problem, problem.table.sample(fraction))
-    best = optimum(sample, _ROUGH, start)
+    rows = problem.table.whole()
+
+    def on_rows(chosen: np.ndarray) -> Problem:
+        part = rows.rows(np.flatnonzero(chosen))
+        z = batch_logits(unpack(point), part.X)
+        totals = link_of(z).targets(z, part.y.T) @ part.weight
+        return problem._replace(table=HostTable(part, len(totals)), class_totals=totals)
+
+    chosen = _sample(rows, point)
+    best = optimum(sample := on_rows(chosen), _ROUGH)
     rest = limit_of(sample, best.directions)
-    if best.status and rest.table.total(count_rivals, start):
-        if (null := null_space(rest)) is None:
-            return sample, best
-        if in_memory:
-            rows, direction = problem.table.whole(), np.zeros(start.shape)
-            mixture = null.basis @ (1 + irregular(null.basis.shape[1]))
-            direction.flat[-len(mixture) :] = mixture * null.scale
-            changes, rounding = margins(direction, rows)
-            moved = rows.rows(np.flatnonzero((abs(changes) > rounding).any(0)))
-            rows = concatenate([sample.table.whole(), moved])
-            problem = _on_rows(problem, HostTable(rows, len(problem.class_totals)))
-    return problem, optimum(problem, _ROUGH, start)
+    if not (best.status and rest.table.total(count_rivals, point)):
+        return problem, optimum(problem, _ROUGH, point)
+    if (null := null_space(rest)) is not None:
+        direction, mixture = np.zeros(point.shape), null.basis @ (1 + irregular(len(null.basis.T)))
+        direction.flat[-len(mixture) :] = mixture * null.scale
+        changes, rounding = margins(direction, rows)
+        if (added := (abs(changes) > rounding).any(0) & ~chosen).any():
+            best = optimum(sample := on_rows(chosen | added), _ROUGH)
+    return sample, best
 
 
-def _on_rows(problem: Problem, table: Table) -> Problem:
-    return problem._replace(table=table, class_totals=table.total(_class_totals, problem.origin()))
+def _sample(rows: Batch, point: np.ndarray) -> np.ndarray:
+    """Some rows for each coefficient, drawn by their share in its gradient at the penalised fit.
 
-
-def _class_totals(point: np.ndarray, batch: Batch) -> np.ndarray:
-    z = batch_logits(unpack(point), batch.X)
-    return link_of(z).targets(z, batch.y.T) @ batch.weight
+    The shares on the two sides balance, so such a sample is seldom separated by chance.
+    """
+    z, X = batch_logits(unpack(point), rows.X, rows.offset), rows.X.entrywise(abs)
+    errors = abs(link_of(z).loss_and_residual(z, rows.y.T)[1]) * (rows.weight > 0)
+    totals = pack(sum_over_rows(X, errors))
+    shares = errors * batch_logits(unpack(1 / np.where(totals > 0, totals, np.inf)), X)
+    return irregular(len(rows.y)) < _ROWS_A_COEFFICIENT * np.atleast_2d(shares).sum(0)

@@ -21,7 +21,8 @@ from jaxlr.statistics import separation
         ("x + I(x + overlapping)", ()),
     ],
 )
-def test_no_fit_takes_all_rows(monkeypatch, n_classes, formula, expected):
+@pytest.mark.parametrize("rows", [3, 15])
+def test_no_fit_takes_all_rows(monkeypatch, n_classes, formula, expected, rows):
     random, sizes, optimum = np.random.default_rng(0), [], separation.optimum
     table = pd.DataFrame({"x": random.normal(size=4000), "rare": 0, "overlapping": 0})
     table["town"], table["y"] = random.choice(["Ayr", "Rye"], 4000), np.arange(4000) % n_classes
@@ -33,7 +34,7 @@ def test_no_fit_takes_all_rows(monkeypatch, n_classes, formula, expected):
         sizes.append(problem.table.n_rows)
         return optimum(problem, *arguments)
 
-    monkeypatch.setattr(separation, "_SAMPLE_ROWS", 200)
+    monkeypatch.setattr(separation, "_ROWS_A_COEFFICIENT", rows)
     monkeypatch.setattr(separation, "optimum", counted)
     fit = jaxlr.train(table, formula=f"y ~ {formula}", l2=1e-3)
     assert set(jaxlr.separated_terms(fit, table)) == set(expected)
