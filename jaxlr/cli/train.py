@@ -255,7 +255,7 @@ def _separation_notes(fit: Fit, parts: Parts, stream: bool) -> list[str]:
         terms = _call(jaxlr.separated_terms, parts, stream, fit)
     except ValueError as error:
         return [str(error)]
-    note = f"the classes are separated by {listing(terms, 12)}, so only the penalty keeps those"
+    note = f"a class is separated by {listing(terms, 12)}, so only the penalty keeps those"
     return [f"{note} coefficients finite"] if terms else []
 
 
