@@ -77,7 +77,7 @@ def certify(
     gap = xp.where(is_feasible & (dual.sums.shrunk == 0) & (gap >= 0), gap, xp.inf)
 
     # Rounding in c is harmless only in directions whose curvature shows, or that move no row.
-    doubtful = (gap <= allowed) & on_target[..., :-1].any()
+    doubtful = (gap <= allowed) & (on_target | dual.face & (penalty.l2 == 0))[..., :-1].any()
     if not effort.max_iterations:
         doubtful = doubtful and _is_singular(effort.curvature, penalty, dual)
     errors = on_target * (eps * sizes + residual)
@@ -126,12 +126,13 @@ def _dual_point(
     xp, penalty = namespace(point), problem.penalty
     slopes = gradient if penalty.l1 is None else gradient + penalty.l1 * signs
     # No step changes a column's sum of slopes over the classes. Leave it where rounding is largest.
-    common = penalty.common_slope(point, signs, face) * ratio(sizes, sizes.mean(0))
+    shares = face.all(0) * ratio(sizes, sizes.mean(0)) * (point.ndim == 2)
+    common = penalty.common_slope(point, signs, face) * shares
     downhill, rounding = face * (common - slopes), 8 * xp.finfo(point.dtype).eps * sizes
     rough = effort.curvature.inverse(penalty, face)
 
     def inverse(vector: Array) -> Array:
-        return centred_on(face, rough(vector))
+        return centred_on(face, rough(vector - shares * vector.mean(0)))
 
     if effort.max_iterations:
         step, left, _ = conjugate_gradients(
@@ -172,13 +173,17 @@ def _under_l1(
         face, signs = face | joining, np.where(joining, np.sign(point), signs)
         signs = np.where(joining & (point == 0), -np.sign(dual.slopes), signs)
         if point.ndim == 2:
-            signs = _balanced(signs, face.all(0) & (point == 0) & is_zero)
+            total = ratio(len(point) * penalty.common_slope(point, signs, face), penalty.l1)
+            signs = _balanced(signs, total, face.all(0) & (point == 0) & is_zero)
     return dual._replace(slack=price[is_zero].sum())
 
 
-def _balanced(signs: Array, adjustable: Array) -> Array:
-    """A column's slopes sum to 0 over the classes, and at 0 any sign from −1 to 1 is allowed."""
-    total = signs.sum(0)
+def _balanced(signs: Array, total: Array, adjustable: Array) -> Array:
+    """A column's slopes sum to 0 over the classes, and at 0 any sign from −1 to 1 is allowed.
+
+    `total` is what the penalty's slopes sum to now, in units of l1.
+    """
+    total = np.where(adjustable.any(0), total, 0)
     room = adjustable * (1 + np.sign(total) * signs)
     return signs - np.sign(total) * room * ratio(abs(total), np.maximum(abs(total), room.sum(0)))
 
