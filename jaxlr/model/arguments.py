@@ -15,10 +15,16 @@ from jaxlr.model.products import Dense
 
 def as_array(values: Any) -> Array:
     """What `jit` takes as one argument. Unlike `jnp.asarray`, it compiles nothing for a shape."""
-    if values is None or isinstance(values, jax.Array | np.ndarray | float | int):
+    if values is None or isinstance(values, jax.Array | float | int):
         return values
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-    return jnp.asarray(values) if traced else np.asarray(values)
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values)):
+        return jnp.asarray(values)
+    if (array := np.asarray(values)).dtype.kind in "OUST":
+        raise TypeError(
+            f"the pure functions take numbers, but were given an array of dtype {array.dtype}; "
+            "encode text and labels as numbers first, or use jaxlr.train, which does that itself"
+        )
+    return array
 
 
 def as_params(params: Any, name: str = "params") -> Params:

@@ -61,3 +61,8 @@ def test_a_head_with_one_logit_is_refused():
         jaxlr.loss(Params(np.ones((2, 1)), np.zeros(1)), X, y[:, None])
     with pytest.raises(ValueError, match="sigmoid_cross_entropy"):
         jaxlr.softmax_cross_entropy(X[:, :1], y[:, None])
+
+
+def test_text_is_refused_with_a_remedy():
+    with pytest.raises(TypeError, match="encode text and labels as numbers"):
+        jaxlr.loss(jaxlr.init_params(1, 2), [[0.0], [1.0]], ["no", "yes"])

@@ -227,3 +227,19 @@ def test_soft_labels_that_the_model_can_match_exactly(n_classes):
 def test_a_sparse_table_with_no_entries_gives_the_intercept():
     fit = jaxlr.train(scipy.sparse.csr_array((6, 2)), [0, 1, 0, 1, 1, 1], l2=1)
     assert fit.converged and fit.params.intercept == pytest.approx(np.log(2))
+
+
+def test_a_constant_column_alone_is_dependent():
+    with pytest.warns(jaxlr.DependenceWarning, match="'x0'"):
+        fit = jaxlr.train(np.full((4, 1), 3.0), [0, 1, 1, 1])
+    assert fit.params.intercept + 3 * fit.params.coef[0] == pytest.approx(np.log(3))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_column_in_large_units_that_one_class_never_touches(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(100, 3)), np.arange(100) % 3
+    X[:, 2] = 4e9 * np.isin(np.arange(100), [0, 1, 3, 4, 6])
+    fit = jaxlr.train(X, y, l2=1e-3, reduction="sum")
+    value, gap = true_gap(fit.params, X, y, np.ones(100), 1e-3, 0.0)
+    assert fit.converged and gap / value <= fit.gap
