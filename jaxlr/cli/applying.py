@@ -17,7 +17,7 @@ from jaxlr.readers.conversion import Rule
 from jaxlr.readers.formats import open_file
 from jaxlr.readers.head import values_as_header
 from jaxlr.readers.libsvm import SparseTable
-from jaxlr.readers.options import Habits, Options
+from jaxlr.readers.options import Habits, ReadOptions
 from jaxlr.readers.raw import Raw
 from jaxlr.readers.reading import follow
 from jaxlr.readers.records import column_names, find_names, padding
@@ -29,7 +29,7 @@ class Application(NamedTuple):
     fit: Fit
     remembered: dict[str, Any]
     raw: Raw
-    options: Options
+    options: ReadOptions
     names: list[str]
 
     def features(self, others: list[str]) -> list[str]:

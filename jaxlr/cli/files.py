@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from jaxlr.fitting.atomic import replacing
-from jaxlr.readers.options import Options, checked_options
+from jaxlr.readers.options import ReadOptions, checked_options
 
 _READING = (
     "missing_values",
@@ -22,7 +22,7 @@ _READING = (
 )
 
 
-def reading_options(args: Namespace) -> Options:
+def reading_options(args: Namespace) -> ReadOptions:
     """The options that concern the file as a whole."""
     given = {name: value for name in _READING if (value := getattr(args, name, None))}
     if not all(line.isdecimal() for line in args.skip_lines):

@@ -13,7 +13,7 @@ from jaxlr.cli.row_names import row_naming
 from jaxlr.data.census import Census, require_usable, take_census
 from jaxlr.data.chunks import Given, read_chunk
 from jaxlr.data.examples import IRIS
-from jaxlr.data.expressions import Column, columns_in, pieces
+from jaxlr.data.expressions import ColumnName, columns_in, pieces
 from jaxlr.data.factors import UNKNOWN, in_order, items, match
 from jaxlr.data.features import Features, require_size
 from jaxlr.data.formula_syntax import read_formula
@@ -23,7 +23,7 @@ from jaxlr.errors import DataError, Fault, listing, place
 from jaxlr.readers.cells import is_code, truth
 from jaxlr.readers.formats import open_file
 from jaxlr.readers.libsvm import LABEL, SparseTable
-from jaxlr.readers.options import Habits, Options
+from jaxlr.readers.options import Habits, ReadOptions
 from jaxlr.readers.raw import Raw
 from jaxlr.readers.reading import chunk_rows, survey
 from jaxlr.readers.records import column_names, find_names
@@ -170,13 +170,13 @@ def _formula_names(formula: str | None) -> tuple[str | None, list[str]]:
         return None, []
     found = list(pieces(formula))
     signs = [piece if tree is None else None for piece, tree in found]
-    if "~" not in signs[:2] or (signs[0] != "~" and not isinstance(found[0][1], Column)):
+    if "~" not in signs[:2] or (signs[0] != "~" and not isinstance(found[0][1], ColumnName)):
         raise ValueError("--formula takes a column, a ~ and the terms, as in 'y ~ a + b'")
     response = None if signs[0] == "~" else found.pop(0)[1].name
     return response, [name for _, tree in found for name in columns_in(tree)]
 
 
-def _spelled_as(named: list[str], raw: Raw, options: Options) -> Options:
+def _spelled_as(named: list[str], raw: Raw, options: ReadOptions) -> ReadOptions:
     """A formula matches names exactly, so a column that differs only in case takes its spelling."""
     names = column_names(raw, options)
     spellings = dict(zip(find_names(named, names), named, strict=True))
@@ -209,8 +209,8 @@ def _references(settings: list[str], names: list[str]) -> dict[str, str]:
 
 
 def _with_categories(
-    options: Options, args: Namespace, roles: Roles, references: dict[str, str], raw: Raw
-) -> Options:
+    options: ReadOptions, args: Namespace, roles: Roles, references: dict[str, str], raw: Raw
+) -> ReadOptions:
     """Labels such as 007 and TRUE are categories, so that they keep their spelling."""
     labels = raw.samples[column_names(raw, options).index(roles.target)] if raw.samples else ()
     spelled = any(is_code(label) or truth(label) is not None for label in labels)

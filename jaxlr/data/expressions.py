@@ -18,7 +18,7 @@ from jaxlr.data.schema import Levels
 from jaxlr.errors import DataError, listing, refusal
 
 
-class Column(NamedTuple):
+class ColumnName(NamedTuple):
     """A leaf that stands for a column. Other leaves are numbers, text and tuples of them."""
 
     name: str
@@ -120,7 +120,7 @@ def parse(text: str) -> Any:
     """The tree of one operand.
 
     >>> parse("log(`birth weight`)")
-    Call(function='log', arguments=(Column(name='birth weight'),), keywords=())
+    Call(function='log', arguments=(ColumnName(name='birth weight'),), keywords=())
     """
     leaves: dict[str, Any] = {}
 
@@ -128,7 +128,7 @@ def parse(text: str) -> Any:
         """Names and text stay out of Python's parser, which has keywords and escapes."""
         if token["after"] or not (token["text"] or token["quoted"] or token["name"]):
             return "**" if token[0] == "^" else token[0].replace("#", "?")
-        leaf = token[0][1:-1] if token["text"] else Column(token["quoted"] or token["name"])
+        leaf = token[0][1:-1] if token["text"] else ColumnName(token["quoted"] or token["name"])
         leaves[key := f"_{len(leaves)}"] = _TRUTHS.get(token[0], leaf)
         return f" {key} "
 
@@ -174,7 +174,7 @@ def _tree(node: ast.expr, leaves: Mapping[str, Any]) -> Any:
             )
             values = [*call.arguments[1:], *(value for _, value in call.keywords)]
             takes_options = name == "C" or name in LEARNERS or not (options or keywords)
-            if takes_options and not any(isinstance(value, Column | Call) for value in values):
+            if takes_options and not any(isinstance(value, ColumnName | Call) for value in values):
                 return call
     raise ValueError(type(node).__name__)
 
@@ -188,7 +188,7 @@ def walk(tree: Any) -> Iterator[Any]:
 
 def columns_in(tree: Any) -> list[str]:
     """The names of the columns that a tree reads."""
-    return [part.name for part in walk(tree) if isinstance(part, Column)]
+    return [part.name for part in walk(tree) if isinstance(part, ColumnName)]
 
 
 def evaluate(
@@ -197,7 +197,7 @@ def evaluate(
     """A column of numbers, `Categories`, or a list of columns. `basis_for` gives what a call such
     as `bs(...)` has learned, or learns it from the values."""
     if not isinstance(tree, Call):
-        return columns[tree.name] if isinstance(tree, Column) else tree
+        return columns[tree.name] if isinstance(tree, ColumnName) else tree
     if tree.function in ("C", "offset"):
         raise ValueError(f"{tree.function}(...) cannot stand inside another function")
     first = evaluate(tree.arguments[0], columns, basis_for)

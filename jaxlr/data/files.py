@@ -9,7 +9,7 @@ from jaxlr.errors import DataError
 from jaxlr.readers.declared import in_memory_table
 from jaxlr.readers.formats import open_file
 from jaxlr.readers.libsvm import as_frame
-from jaxlr.readers.options import Options, checked_options
+from jaxlr.readers.options import ReadOptions, checked_options
 from jaxlr.readers.raw import Raw
 from jaxlr.readers.reading import chunk_rows, survey
 
@@ -18,20 +18,25 @@ def read_table(path: Any, **options: Any) -> pd.DataFrame:
     """Reads a table from a path, an open file or "-".
 
     It may be delimited text (also compressed), xlsx, Parquet, ARFF, LIBSVM, Stata, SPSS or SAS.
-    The index is each row's line in the file. Text that repeats becomes a Categorical. What cannot
-    be read beyond doubt raises a `DataError` that names the line, the column and one of these:
+    What cannot be read beyond doubt raises a `DataError` that names the line, the column and one of
+    the options.
 
-    columns, drop: the names of the columns to read, or to leave out.
-    categorical: columns whose values are categories, even if they look like numbers.
-    verbatim: columns to keep as text, exactly as they are written.
-    missing_values: texts or numbers that mean missing, in every column.
-    keep_levels: texts such as "NA" that are real levels.
-    case: whether to "merge" or "keep" levels that differ only in case.
-    decimal, separator, encoding: these, where the file leaves them unclear.
-    header: the line that holds the column names, or 0 if none does.
-    names: a new name for every column.
-    skip_lines: lines that are not data, such as units or totals.
-    sheet: the name of a workbook's sheet, if several hold a table.
+    Args:
+        path: The file.
+        columns, drop: The names of the columns to read, or to leave out.
+        categorical: Columns whose values are categories, even if they look like numbers.
+        verbatim: Columns to keep as text, exactly as they are written.
+        missing_values: Texts or numbers that mean missing, in every column.
+        keep_levels: Texts such as "NA" that are real levels.
+        case: Whether to "merge" or "keep" levels that differ only in case.
+        decimal, separator, encoding: These, where the file leaves them unclear.
+        header: The line that holds the column names, or 0 if none does.
+        names: A new name for every column.
+        skip_lines: Lines that are not data, such as units or totals.
+        sheet: The name of a workbook's sheet, if several hold a table.
+
+    Returns:
+        A DataFrame whose index is each row's line in the file. Text that repeats is a Categorical.
 
     >>> import io
     >>> read_table(io.StringIO("Survey 2024\\n\\nheight;region\\n1,82;NA\\n1,7;EU\\n"))
@@ -62,7 +67,7 @@ def read_chunks(
 
 
 def _checked(
-    path: Any, options: Options, whole: bool, rows: int | None = None
+    path: Any, options: ReadOptions, whole: bool, rows: int | None = None
 ) -> Callable[[], Iterator[pd.DataFrame]]:
     opened = open_file(path, options, whole)
     raw = opened if isinstance(opened, Raw) else in_memory_table(as_frame(opened))

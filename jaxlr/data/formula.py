@@ -18,7 +18,7 @@ from jaxlr.data.encoding import Unseen, level_codes
 from jaxlr.data.expressions import (
     Call,
     Categories,
-    Column,
+    ColumnName,
     as_number,
     columns_in,
     evaluate,
@@ -76,7 +76,9 @@ class Formula:
     def variables(self) -> dict[str, Any]:
         """The tree of each variable and offset."""
         texts = (text for term in (*self.terms, self.offsets) for text in term)
-        return {text: Column(text) if text in self.inputs.names else parse(text) for text in texts}
+        return {
+            text: ColumnName(text) if text in self.inputs.names else parse(text) for text in texts
+        }
 
     def reads(self, *variables: str) -> set[str]:
         """The input columns behind some variables."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlr.data.expressions import Call, Column, columns_in, formula_error, pieces
+from jaxlr.data.expressions import Call, ColumnName, columns_in, formula_error, pieces
 from jaxlr.data.formula import Formula, Term, as_table
 from jaxlr.data.schema import Levels, Schema
 from jaxlr.errors import listing
@@ -81,7 +81,7 @@ def read_formula(text: Any, X: Any, has_labels: bool, intercept: bool) -> Formul
 
 
 def _name(piece: str, tree: Any) -> str:
-    return tree.name if isinstance(tree, Column) else piece
+    return tree.name if isinstance(tree, ColumnName) else piece
 
 
 def _terms(right: list[tuple[str, Any]], others: list[str]) -> tuple[list[list[Any]], bool]:
@@ -95,7 +95,7 @@ def _terms(right: list[tuple[str, Any]], others: list[str]) -> tuple[list[list[A
         if tree is not None:
             return f" {spellings.setdefault(tree, (f'v{len(spellings)}', piece))[0]} "
         if piece == "." and others:
-            return f"({'+'.join(masked(name, Column(name)) for name in others)})"
+            return f"({'+'.join(masked(name, ColumnName(name)) for name in others)})"
         return "1" if piece == "." else piece
 
     algebra = "".join(masked(*each) for each in right)
@@ -123,11 +123,11 @@ def _expanded(algebra: str) -> list[list[str]] | None:
 
 def _categorical(
     piece: str, call: Call, dtypes: dict[str, Any], terms: list[list[Any]]
-) -> tuple[Column, tuple[Any, ...]]:
+) -> tuple[ColumnName, tuple[Any, ...]]:
     """The column of C(...), and the levels that it puts first."""
     column, *options = *call.arguments, *(value for _, value in call.keywords)
     is_known = all(keyword in _REFERENCE for keyword, _ in call.keywords)
-    if not (isinstance(column, Column) and len(options) <= 1 and is_known):
+    if not (isinstance(column, ColumnName) and len(options) <= 1 and is_known):
         raise formula_error(
             f"cannot read {piece!r}",
             'C takes a column and a reference level, as in C(race, "white")',

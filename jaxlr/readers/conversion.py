@@ -12,7 +12,7 @@ from jaxlr.readers.cells import infinity, is_failed_formula, is_marker, is_numbe
 from jaxlr.readers.columns import Column, decoded, read_column
 from jaxlr.readers.declared import as_text
 from jaxlr.readers.matching import UNKNOWN, in_order, match, respellings
-from jaxlr.readers.options import Options
+from jaxlr.readers.options import ReadOptions
 from jaxlr.readers.records import Records
 
 DECIMAL_MARKS = Remedy("decimal", ",", "for a decimal comma"), Remedy("decimal", ".", "for a point")
@@ -27,7 +27,7 @@ class Rule(NamedTuple):
     categorical: bool = False  # Whether the result is a Categorical.
 
 
-def convert(records: Records, rules: Mapping[str, Rule], options: Options) -> pd.DataFrame:
+def convert(records: Records, rules: Mapping[str, Rule], options: ReadOptions) -> pd.DataFrame:
     """The columns that have a rule, in the file's order."""
     columns = {
         name: _converted(name, column, rules[name], records.index, options)
@@ -44,7 +44,7 @@ def failed_formula(name: str, where: str, words: list[str]) -> Fault:
     return Fault("formula", name, text, "correct the formula", (missing,))
 
 
-def _converted(name: str, column: Any, rule: Rule, index: pd.Index, options: Options) -> Any:
+def _converted(name: str, column: Any, rule: Rule, index: pd.Index, options: ReadOptions) -> Any:
     if isinstance(column, pd.Series) and rule.known is not None:
         column = read_column(as_text(column), None, options.missing_values)
     if rule.kind == "verbatim":
@@ -93,7 +93,7 @@ def _stray(name: str, word: str, row: int, index: pd.Index) -> Fault:
     )
 
 
-def _levels(column: Column, rule: Rule, options: Options) -> list[Any]:
+def _levels(column: Column, rule: Rule, options: ReadOptions) -> list[Any]:
     """Each distinct cell's level, or None if it is missing."""
     texts = column.texts()
     if rule.known is None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxlr.extras import require
 from jaxlr.readers.cells import tidy
-from jaxlr.readers.options import Habits, Options
+from jaxlr.readers.options import Habits, ReadOptions
 from jaxlr.readers.raw import Block, Raw
 from jaxlr.readers.sources import Source, open_text, parsing
 
@@ -70,7 +70,7 @@ def open_arff(source: Source) -> Raw:
     return raw._replace(habits=Habits(source.encoding), notes=source.notes())
 
 
-def open_statistical(source: Source, suffix: str, options: Options) -> Raw:
+def open_statistical(source: Source, suffix: str, options: ReadOptions) -> Raw:
     """A Stata, SPSS or SAS file, with each labelled value replaced by its label."""
     program, function = STATISTICAL[suffix]
     pyreadstat = require("pyreadstat", f"reading {program} files", "files")

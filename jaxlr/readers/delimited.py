@@ -13,7 +13,7 @@ from jaxlr.errors import Remedy, refusal
 from jaxlr.readers.cells import mostly_numbers, tidy
 from jaxlr.readers.dialects import Dialect, find_dialect
 from jaxlr.readers.head import Row, read_head
-from jaxlr.readers.options import Habits, Options
+from jaxlr.readers.options import Habits, ReadOptions
 from jaxlr.readers.raw import Block, Raw
 from jaxlr.readers.sources import Source, open_text
 
@@ -35,7 +35,7 @@ def first_lines(text: IO[str], header: int | None) -> str:
     return "".join(lines)
 
 
-def open_delimited(source: Source, options: Options, habits: Habits, unit: str = "line") -> Raw:
+def open_delimited(source: Source, options: ReadOptions, habits: Habits, unit: str = "line") -> Raw:
     """The table in a source whose encoding is known."""
     with open_text(source) as text:
         dialect = find_dialect(first_lines(text, options.header), options.separator, habits)
@@ -69,7 +69,7 @@ def open_delimited(source: Source, options: Options, habits: Habits, unit: str =
     return Raw(head.names, blocks, found, notes, head.header_line, head.samples)
 
 
-def _first_rows(source: Source, dialect: Dialect, options: Options) -> list[Row]:
+def _first_rows(source: Source, dialect: Dialect, options: ReadOptions) -> list[Row]:
     """The first rows that hold anything, each with as many cells as were written."""
     width, rows = max(dialect.lengths) + 1, list[Row]()
     most = min(_HEAD_ROWS, 6 + _HEAD_CELLS // width)

@@ -8,7 +8,7 @@ from jaxlr.errors import refusal, warn
 from jaxlr.readers.declared import STATISTICAL, open_arff, open_parquet, open_statistical
 from jaxlr.readers.delimited import first_lines, open_delimited
 from jaxlr.readers.libsvm import SparseTable, is_libsvm, read_libsvm
-from jaxlr.readers.options import Habits, Options
+from jaxlr.readers.options import Habits, ReadOptions
 from jaxlr.readers.raw import Raw
 from jaxlr.readers.sources import Source, find_encoding, in_memory, locate, open_text
 from jaxlr.readers.workbooks import open_workbook
@@ -27,7 +27,7 @@ _SIGNATURES = {
 
 
 def open_file(
-    file: Any, options: Options, whole: bool, habits: Habits = _NO_HABITS
+    file: Any, options: ReadOptions, whole: bool, habits: Habits = _NO_HABITS
 ) -> Raw | SparseTable:
     """`whole` lets a text file be held in memory."""
     source = locate(file)
@@ -65,13 +65,13 @@ def _true_suffix(source: Source) -> str:
     )
 
 
-def _warn_unused(source: Source, options: Options, *names: str) -> None:
+def _warn_unused(source: Source, options: ReadOptions, *names: str) -> None:
     for name in names:
         if getattr(options, name):
             warn(UserWarning(f"the format of {source.name} has no use for the {name} option"))
 
 
-def _refuse_layout(source: Source, options: Options) -> None:
+def _refuse_layout(source: Source, options: ReadOptions) -> None:
     """For the formats that declare their rows and numbers."""
     _warn_unused(source, options, "separator", "decimal")
     if options.skip_lines or options.header is not None:

@@ -9,7 +9,7 @@ from jaxlr.errors import Remedy, listing, refusal
 from jaxlr.readers.cells import UNCLEAR, is_entry, is_marker, is_number, mostly_numbers, proves
 from jaxlr.readers.dialects import Dialect
 from jaxlr.readers.matching import UNKNOWN, match
-from jaxlr.readers.options import Habits, Options
+from jaxlr.readers.options import Habits, ReadOptions
 
 
 class Row(NamedTuple):
@@ -28,7 +28,7 @@ class Head(NamedTuple):
     decimal: str | None
 
 
-def read_head(rows: list[Row], dialect: Dialect, options: Options, habits: Habits) -> Head:
+def read_head(rows: list[Row], dialect: Dialect, options: ReadOptions, habits: Habits) -> Head:
     """Reads the first rows that are not empty."""
     if options.header is None:
         rows = _below_comments(rows)
@@ -71,7 +71,7 @@ def _from_spaced_header(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _stated_header(rows: list[Row], options: Options, habits: Habits) -> Row | None:
+def _stated_header(rows: list[Row], options: ReadOptions, habits: Habits) -> Row | None:
     """The line that the user names, or else the first that names a model's columns."""
     if options.header is None:
         naming = (row for row in rows if UNKNOWN not in match(habits.names, row.cells))

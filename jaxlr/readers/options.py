@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 
-class Options(NamedTuple):
+class ReadOptions(NamedTuple):
     """The keywords of `read_table`, which documents them."""
 
     columns: Sequence[str] | None = None
@@ -35,13 +35,13 @@ class Habits(NamedTuple):
 _LISTS = ("columns", "drop", "categorical", "verbatim", "missing_values", "keep_levels", "names")
 
 
-def checked_options(**given: Any) -> Options:
-    """Options from keywords. A lone name or marker stands for a list of one."""
+def checked_options(**given: Any) -> ReadOptions:
+    """The options from keywords. A lone name or marker stands for a list of one."""
     for key in _LISTS:
         if (value := given.get(key)) is not None:
             values = [value] if isinstance(value, str | int | float) else value
             given[key] = tuple(map(str, values))
-    options = Options(**given)
+    options = ReadOptions(**given)
     if options.case not in ("error", "merge", "keep"):
         raise ValueError(f"case is {options.case!r}, but must be 'error', 'merge' or 'keep'")
     if options.decimal not in (None, ".", ","):

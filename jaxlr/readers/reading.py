@@ -1,4 +1,4 @@
-"""Reads a table whole or in chunks, by the same steps: records, profiles, verdicts, conversion."""
+"""Reads a table whole or in chunks, by the same steps: records, statistics, types, conversion."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
@@ -7,15 +7,15 @@ import pandas as pd
 
 from jaxlr.errors import Fault
 from jaxlr.readers.cells import is_marker, mostly_numbers
+from jaxlr.readers.column_statistics import ColumnStatistics, column_statistics
+from jaxlr.readers.column_types import judge
 from jaxlr.readers.columns import Column
 from jaxlr.readers.conversion import Rule, convert
-from jaxlr.readers.options import Options
-from jaxlr.readers.profiles import Profile, take_profile
+from jaxlr.readers.options import ReadOptions
 from jaxlr.readers.raw import Raw
 from jaxlr.readers.records import Records, Selection, read_records, select
 from jaxlr.readers.remarks import footer, units_row
 from jaxlr.readers.screening import mostly_unique, screen
-from jaxlr.readers.verdicts import judge
 
 CHUNK_CELLS = 2_000_000
 
@@ -33,20 +33,20 @@ def chunk_rows(raw: Raw) -> int:
     return max(1, CHUNK_CELLS // max(10, len(raw.names)))
 
 
-def survey(raw: Raw, options: Options, rows: int | None) -> Survey:
+def survey(raw: Raw, options: ReadOptions, rows: int | None) -> Survey:
     """Looks at every row to settle the columns. With `rows` None, the one chunk stays in memory."""
     selection = select(raw, options)
-    profiles, first, last = _profiles(raw, selection, options, rows)
-    text = profiles.keys() & raw.text
-    profiles |= {name: profiles[name]._replace(spelled=True) for name in text}
-    rules, problems, notes = judge(profiles, selection.categorical | text, _markers(raw), options)
+    statistics, first, last = _survey(raw, selection, options, rows)
+    text = statistics.keys() & raw.text
+    statistics |= {name: statistics[name]._replace(spelled=True) for name in text}
+    rules, problems, notes = judge(statistics, selection.categorical | text, _markers(raw), options)
     if raw.header_line is not None:
-        problems = units_row(first.index, first.columns, profiles, problems) or problems
-        problems += footer(last.index, last.columns, profiles)
+        problems = units_row(first.index, first.columns, statistics, problems) or problems
+        problems += footer(last.index, last.columns, statistics)
     for name in selection.wanted:
         rule = rules.get(name, Rule("verbatim" if name in selection.verbatim else "number"))
         # A chunk holds only some of the levels, so as a Categorical it would declare a wrong order.
-        trusted = rule.kind == "level" and not rows and _trusted(name, profiles[name])
+        trusted = rule.kind == "level" and not rows and _trusted(name, statistics[name])
         rules[name] = rule._replace(categorical=trusted or name in selection.categorical)
 
     def chunks(drop: Collection[str] = ()) -> Iterator[pd.DataFrame]:
@@ -57,25 +57,25 @@ def survey(raw: Raw, options: Options, rows: int | None) -> Survey:
     return Survey(chunks, problems, notes)
 
 
-def follow(raw: Raw, rules: Mapping[str, Rule], options: Options) -> Iterator[pd.DataFrame]:
+def follow(raw: Raw, rules: Mapping[str, Rule], options: ReadOptions) -> Iterator[pd.DataFrame]:
     """One pass in chunks, where a trained model has settled the columns already."""
     for records in read_records(raw, select(raw, options), options, chunk_rows(raw)):
         yield convert(records, rules, options)
 
 
-def _profiles(
-    raw: Raw, selection: Selection, options: Options, rows: int | None
-) -> tuple[dict[str, Profile], Records, Records]:
+def _survey(
+    raw: Raw, selection: Selection, options: ReadOptions, rows: int | None
+) -> tuple[dict[str, ColumnStatistics], Records, Records]:
     """One pass. It also gives the first and the last chunk."""
-    profiles, first = dict[str, Profile](), None
+    statistics, first = dict[str, ColumnStatistics](), None
     for last in read_records(raw, selection, options, rows):
         first = first or last
         for name, column in last.columns.items():
             if isinstance(column, Column) and name not in selection.verbatim:
                 categorical = name in selection.categorical
-                profile = take_profile(column, last.index, raw.habits.decimal, categorical)
-                profiles[name] = profiles[name].merged(profile) if name in profiles else profile
-    return profiles, first or last, last
+                stats = column_statistics(column, last.index, raw.habits.decimal, categorical)
+                statistics[name] = statistics[name].merged(stats) if name in statistics else stats
+    return statistics, first or last, last
 
 
 def _markers(raw: Raw) -> set[str]:
@@ -85,9 +85,9 @@ def _markers(raw: Raw) -> set[str]:
     return markers & set().union(*filter(mostly_numbers, marked))
 
 
-def _trusted(name: str, profile: Profile) -> bool:
+def _trusted(name: str, stats: ColumnStatistics) -> bool:
     """Training trusts a Categorical, so what it may refuse, such as an identifier, stays text."""
-    words = profile.words
-    if profile.numbers or mostly_unique(len(words), words.total()):
+    words = stats.words
+    if stats.numbers or mostly_unique(len(words), words.total()):
         return False
     return screen(name, dict(words.items()), declared=False) is None

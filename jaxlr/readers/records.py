@@ -12,7 +12,7 @@ from jaxlr.errors import DataError, Fault, Remedy, listing, refusal
 from jaxlr.readers.columns import are_blank, read_column
 from jaxlr.readers.delimited import ragged
 from jaxlr.readers.matching import UNKNOWN, match
-from jaxlr.readers.options import Options
+from jaxlr.readers.options import ReadOptions
 from jaxlr.readers.raw import Block, Raw
 from jaxlr.readers.remarks import Sum, refuse_totals, summed
 from jaxlr.storage.threads import in_threads
@@ -51,7 +51,7 @@ def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
     return [distinct[at] for at in positions]
 
 
-def column_names(raw: Raw, options: Options) -> list[str]:
+def column_names(raw: Raw, options: ReadOptions) -> list[str]:
     """A name for every column."""
     if options.names is None:
         return [name or f"column{j + 1}" for j, name in enumerate(raw.names)]
@@ -61,13 +61,13 @@ def column_names(raw: Raw, options: Options) -> list[str]:
     return list(options.names)
 
 
-def padding(raw: Raw, options: Options) -> list[int]:
+def padding(raw: Raw, options: ReadOptions) -> list[int]:
     """The columns that start with neither a name nor a value, which stray separators leave."""
     columns = enumerate(zip(options.names or raw.names, raw.samples, strict=False))
     return [j for j, (name, cells) in columns if not name and not any(cells)]
 
 
-def select(raw: Raw, options: Options) -> Selection:
+def select(raw: Raw, options: ReadOptions) -> Selection:
     """Resolves the options that name columns."""
     names = column_names(raw, options)
     kept = set(names if options.columns is None else find_names(options.columns, names))
@@ -89,7 +89,7 @@ def _repeated(name: str, names: list[str]) -> Fault:
 
 
 def read_records(
-    raw: Raw, selection: Selection, options: Options, rows: int | None
+    raw: Raw, selection: Selection, options: ReadOptions, rows: int | None
 ) -> Iterator[Records]:
     """One pass over the file. A chunk is held back until it is known not to end in totals."""
     held, sums, lined = None, dict[str, Sum](), raw.header_line is not None
@@ -111,7 +111,7 @@ def read_records(
     yield held
 
 
-def _data_rows(raw: Raw, options: Options, rows: int | None) -> Iterator[Block]:
+def _data_rows(raw: Raw, options: ReadOptions, rows: int | None) -> Iterator[Block]:
     """Without skipped and empty rows. In a single column, a gap is a row if another follows it."""
     end, gaps = 0, list[Block]()
     for block in raw.blocks(rows):
@@ -146,7 +146,7 @@ def _blank_rows(block: Block) -> np.ndarray:
     return blank
 
 
-def _require_rectangular(block: Block, raw: Raw, options: Options) -> None:
+def _require_rectangular(block: Block, raw: Raw, options: ReadOptions) -> None:
     """Between spaces, a short row does not show which of its cells are missing."""
     for j in (*padding(raw, options), *range(len(raw.names), len(block.columns))):
         if not (blank := are_blank(block.columns[j])).all():

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from jaxlr.errors import Fault, Remedy, listing, place, refusal
+from jaxlr.readers.column_statistics import ColumnStatistics
 from jaxlr.readers.columns import Column
-from jaxlr.readers.profiles import Profile
 
 Columns = Mapping[str, Column]
 
@@ -30,12 +30,15 @@ def _word(column: Column, row: int) -> str | None:
 
 
 def units_row(
-    index: pd.Index, columns: Columns, profiles: Mapping[str, Profile], faults: list[Fault]
+    index: pd.Index,
+    columns: Columns,
+    statistics: Mapping[str, ColumnStatistics],
+    faults: list[Fault],
 ) -> list[Fault]:
     """The faults, with one in place of those that a first row of units causes, if there is one."""
     worded = [fault.column or "" for fault in faults if fault.kind == "word"]
     units = {name: word for name in worded if (word := _word(columns[name], 0))}
-    if not units or any(profiles[name].words[word] > 1 for name, word in units.items()):
+    if not units or any(statistics[name].words[word] > 1 for name, word in units.items()):
         return []
     if any(_word(column, 0) is None for column in columns.values()):
         return []
@@ -51,12 +54,14 @@ def units_row(
     return [Fault("units row", None, text, "delete it", remedies), *others]
 
 
-def footer(index: pd.Index, columns: Columns, profiles: Mapping[str, Profile]) -> list[Fault]:
+def footer(
+    index: pd.Index, columns: Columns, statistics: Mapping[str, ColumnStatistics]
+) -> list[Fault]:
     """A remark below the table would otherwise be a level, with every other value missing."""
-    if len(columns) < 3 or (name := next(iter(columns))) not in profiles:
+    if len(columns) < 3 or (name := next(iter(columns))) not in statistics:
         return []
     remark, *others = (_word(column, -1) for column in columns.values())
-    if not remark or profiles[name].words[remark] != 1 or any(word != "" for word in others):
+    if not remark or statistics[name].words[remark] != 1 or any(word != "" for word in others):
         return []
     text = f"{place(-1, index)} holds only {remark!r}, in column {name!r}"
     return [Fault("footer", None, text, "delete it", (_skipping(index, -1),))]

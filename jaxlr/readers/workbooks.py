@@ -9,14 +9,14 @@ from typing import Any
 from jaxlr.errors import Remedy, listing, refusal
 from jaxlr.extras import require
 from jaxlr.readers.delimited import open_delimited
-from jaxlr.readers.options import Habits, Options
+from jaxlr.readers.options import Habits, ReadOptions
 from jaxlr.readers.raw import Raw
 from jaxlr.readers.sources import Source, parsing
 
 Rows = list[tuple[Any, ...]]
 
 
-def open_workbook(source: Source, options: Options, habits: Habits) -> Raw:
+def open_workbook(source: Source, options: ReadOptions, habits: Habits) -> Raw:
     """The sheet that is named, or else the only visible one that holds a table."""
     openpyxl = require("openpyxl", "reading xlsx", "files")
     with (

@@ -22,7 +22,7 @@ MAX_NEWTON_STEPS = 200  # Enough to saturate a row with a value of 1e38, at one 
 _MAX_FACTORED = 1_500  # With more coefficients, conjugate gradients replace the Cholesky factor.
 
 
-class Run(NamedTuple):
+class NewtonState(NamedTuple):
     """The loop's state."""
 
     state: SolverState
@@ -46,11 +46,11 @@ def max_iterations(curvature: FullHessian | Jacobi) -> int:
 
 def newton(
     problem: Problem, start: Array, tol: Array, settle: Array, record: bool = False
-) -> tuple[Run, Certificate]:
+) -> tuple[NewtonState, Certificate]:
     """Steps until the gap is proved, or cannot be. `record` keeps the points on the way."""
     eps, kept = jnp.finfo(start.dtype).eps, MAX_NEWTON_STEPS + 1 if record else 1
 
-    def take_step(loop: tuple[Run, object, Array]) -> tuple[Run, object, Array]:
+    def take_step(loop: tuple[NewtonState, object, Array]) -> tuple[NewtonState, object, Array]:
         run, curvature = loop[0], curvature_at(problem, loop[0].state.point)
         model = Preconditioner(lambda face: curvature.inverse(problem.penalty, face))
         if isinstance(curvature, Jacobi):
@@ -62,9 +62,9 @@ def newton(
         can_go_on = accepted & ~vanished & (steps < MAX_NEWTON_STEPS)
         trail = run.points.at[steps].set(state.point), run.values.at[steps].set(value)
         is_near = direction.decrease <= tol * value
-        return Run(state, steps, direction.step, can_go_on, *trail), curvature, is_near
+        return NewtonState(state, steps, direction.step, can_go_on, *trail), curvature, is_near
 
-    def try_to_prove(loop: tuple[Run, Certificate]) -> tuple[Run, Certificate]:
+    def try_to_prove(loop: tuple[NewtonState, Certificate]) -> tuple[NewtonState, Certificate]:
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: curvature_at(problem, start)))
         run, curvature, _ = jax.lax.while_loop(
             lambda inner: inner[0].can_go_on & ~inner[2], take_step, (loop[0], blank, False)
@@ -85,7 +85,7 @@ def newton(
     at, zero = problem.evaluate(start), jnp.zeros_like(start)
     state = SolverState(start, at, (), jnp.asarray(1.3, start.dtype))
     trail = jnp.broadcast_to(start, (kept, *start.shape)), jnp.full(kept, at.value)
-    run = Run(state, jnp.int32(0), zero, jnp.asarray(True), *trail)
+    run = NewtonState(state, jnp.int32(0), zero, jnp.asarray(True), *trail)
     nothing = Certificate(jnp.asarray(jnp.inf, start.dtype), jnp.asarray(False), zero)
     return jax.lax.while_loop(lambda loop: loop[0].can_go_on, try_to_prove, (run, nothing))
 

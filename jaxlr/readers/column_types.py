@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from jaxlr.errors import Fault, Remedy, listing
 from jaxlr.readers.cells import infinity, is_failed_formula, is_marker, is_number, truth
+from jaxlr.readers.column_statistics import ColumnStatistics
 from jaxlr.readers.conversion import DECIMAL_MARKS, Rule, failed_formula
 from jaxlr.readers.matching import folded
-from jaxlr.readers.options import Options
-from jaxlr.readers.profiles import Profile
+from jaxlr.readers.options import ReadOptions
 from jaxlr.readers.screening import mostly_unique
 
 _DIGITS = re.compile(r"\d(?:[\d.,'\s]*\d)?")
 _QUANTITY = re.compile(r"[(~$€£¥ ]*#\s?[^#\s]{0,8}")  # With # for the number: "$#", "# kg", "#%".
 
 
-class Verdicts(NamedTuple):
+class ColumnTypes(NamedTuple):
     """A rule for each column that can be read, a problem for each other, and what was assumed."""
 
     rules: dict[str, Rule]
@@ -26,51 +26,54 @@ class Verdicts(NamedTuple):
 
 
 def judge(
-    profiles: Mapping[str, Profile], categorical: Collection[str], seen: set[str], options: Options
-) -> Verdicts:
+    statistics: Mapping[str, ColumnStatistics],
+    categorical: Collection[str],
+    seen: set[str],
+    options: ReadOptions,
+) -> ColumnTypes:
     """`seen` holds markers that the first rows show among numbers, in any column.
 
     A marker among words, such as "NA", is a real level unless the file's numbers use it too.
     """
-    numeric = {n for n, p in profiles.items() if _is_numeric(p, n in categorical, options)}
-    used = seen.union(*(profiles[name].words for name in numeric if name not in categorical))
-    verdicts = Verdicts({}, [], [])
-    for name, profile in profiles.items():
-        entries = _entries(profile, options)
+    numeric = {n for n, p in statistics.items() if _is_numeric(p, n in categorical, options)}
+    used = seen.union(*(statistics[name].words for name in numeric if name not in categorical))
+    types = ColumnTypes({}, [], [])
+    for name, stats in statistics.items():
+        entries = _entries(stats, options)
         if failed := [word for word in entries if word[0] in "#E" and is_failed_formula(word)]:
-            verdict: Rule | Fault = failed_formula(name, profile.where(failed[0]), failed)
+            decision: Rule | Fault = failed_formula(name, stats.where(failed[0]), failed)
         elif name in numeric:
-            verdict = Rule("integer" if profile.integral else "number")
+            decision = Rule("integer" if stats.integral else "number")
         elif name in categorical:
-            verdict = _levels(name, profile, entries, used, options)
-        elif entries and not profile.numbers and all(truth(word) is not None for word in entries):
-            verdict = Rule("truth")
+            decision = _levels(name, stats, entries, used, options)
+        elif entries and not stats.numbers and all(truth(word) is not None for word in entries):
+            decision = Rule("truth")
         else:
-            doubt = _doubt_numbers(name, profile, entries, options)
-            verdict = doubt or _levels(name, profile, entries, used, options)
-        if isinstance(verdict, Fault):
-            verdicts.problems.append(verdict)
+            doubt = _doubt_numbers(name, stats, entries, options)
+            decision = doubt or _levels(name, stats, entries, used, options)
+        if isinstance(decision, Fault):
+            types.problems.append(decision)
         else:
-            verdicts.rules[name] = verdict
-            verdicts.notes.extend(_marker_notes(name, profile, verdict, options))
-    return verdicts
+            types.rules[name] = decision
+            types.notes.extend(_marker_notes(name, stats, decision, options))
+    return types
 
 
-def _entries(profile: Profile, options: Options) -> dict[str, int]:
-    words = profile.words.items()
+def _entries(stats: ColumnStatistics, options: ReadOptions) -> dict[str, int]:
+    words = stats.words.items()
     return {w: count for w, count in words if not is_marker(w) or w in options.keep_levels}
 
 
-def _is_numeric(profile: Profile, categorical: bool, options: Options) -> bool:
-    if categorical and (profile.spelled or _entries(profile, options)):
+def _is_numeric(stats: ColumnStatistics, categorical: bool, options: ReadOptions) -> bool:
+    if categorical and (stats.spelled or _entries(stats, options)):
         return False
-    if not profile.numbers:
-        return not profile.words
-    return all(is_marker(word) or infinity(word) for word in profile.words)
+    if not stats.numbers:
+        return not stats.words
+    return all(is_marker(word) or infinity(word) for word in stats.words)
 
 
 def _doubt_numbers(
-    name: str, profile: Profile, entries: dict[str, int], options: Options
+    name: str, stats: ColumnStatistics, entries: dict[str, int], options: ReadOptions
 ) -> Fault | None:
     """Keeps a column of numbers from turning into categories."""
     if not entries:
@@ -81,40 +84,44 @@ def _doubt_numbers(
         Remedy("categorical", [name], "if they are categories"),
     )
     if all(map(is_number, entries)) and options.decimal is None:
-        fault = f"column {name!r} holds {profile.where(first)}, where the decimal mark is unclear"
+        fault = f"column {name!r} holds {stats.where(first)}, where the decimal mark is unclear"
         return Fault("decimal", name, fault, "", (*DECIMAL_MARKS, otherwise))
-    if profile.numbers >= cells * (1 if len(entries) <= 3 else 4):
-        fault = f"column {name!r} holds numbers, but also {profile.where(first)}"
+    if stats.numbers >= cells * (1 if len(entries) <= 3 else 4):
+        fault = f"column {name!r} holds numbers, but also {stats.where(first)}"
         if len(entries) > 3:
             fault += f" and {len(entries) - 1:,} other texts"
             return Fault("text", name, fault, "correct them", (drop, otherwise))
         missing = Remedy("missing_values", list(entries), "if that means missing")
-        skip = Remedy("skip_lines", [profile.lines[first]], "if the row is not data")
+        skip = Remedy("skip_lines", [stats.lines[first]], "if the row is not data")
         return Fault("word", name, fault, "correct it", (missing, skip, otherwise))
     shape, count = Counter(_DIGITS.sub("#", w.lstrip("+-−")) for w in entries).most_common(1)[0]
     if count >= max(3, 0.8 * len(entries)) and _QUANTITY.fullmatch(shape):
-        fault = f"column {name!r} holds numbers with a unit or sign, as {profile.where(first)}"
+        fault = f"column {name!r} holds numbers with a unit or sign, as {stats.where(first)}"
         return Fault("units", name, fault, "keep the bare numbers", (drop, otherwise))
     return None
 
 
 def _levels(
-    name: str, profile: Profile, entries: dict[str, int], used: set[str], options: Options
+    name: str,
+    stats: ColumnStatistics,
+    entries: dict[str, int],
+    used: set[str],
+    options: ReadOptions,
 ) -> Rule | Fault:
-    markers = (profile.words.keys() - entries.keys()) & used
+    markers = (stats.words.keys() - entries.keys()) & used
     if mostly_unique(len(entries), sum(entries.values())):
         return Rule("level", dict.fromkeys(markers))
     for marker in sorted(markers):
-        common = profile.words[marker] > 0.1 * (profile.words.total() + profile.numbers) + 2
+        common = stats.words[marker] > 0.1 * (stats.words.total() + stats.numbers) + 2
         if entries and (common or all(len(w) == len(marker) and w.isupper() for w in entries)):
-            fault = f"column {name!r} holds {profile.where(marker)}, which may be a real level"
+            fault = f"column {name!r} holds {stats.where(marker)}, which may be a real level"
             keep = Remedy("keep_levels", [marker], "if it is")
             return Fault("marker", name, fault, "", (keep, Remedy("missing_values", [marker])))
     respelled = {} if options.case == "keep" else _respellings(entries)
     if respelled and options.case == "error":
         rare, usual = next(iter(respelled.items()))
         fault = (
-            f"column {name!r} holds {usual!r} and also {profile.where(rare)}, "
+            f"column {name!r} holds {usual!r} and also {stats.where(rare)}, "
             "which differ only in case or spelling"
         )
         remedies = Remedy("case", "merge", "if they mean the same"), Remedy("case", "keep")
@@ -131,8 +138,10 @@ def _respellings(entries: dict[str, int]) -> dict[str, str]:
     return {word: spelling for word, spelling in usual.items() if word != spelling}
 
 
-def _marker_notes(name: str, profile: Profile, rule: Rule, options: Options) -> list[Fault]:
-    markers = [w for w in profile.words if is_marker(w) and w not in options.keep_levels]
+def _marker_notes(
+    name: str, stats: ColumnStatistics, rule: Rule, options: ReadOptions
+) -> list[Fault]:
+    markers = [w for w in stats.words if is_marker(w) and w not in options.keep_levels]
     is_level = rule.kind == "level"
     kept = [word for word in markers if is_level and word not in rule.respelled]
     lost = [word for word in markers if word not in kept]

@@ -10,10 +10,10 @@ import pandas as pd
 from jaxlr.readers.cells import is_code
 from jaxlr.readers.columns import Column
 
-_MOST_WORDS = 100_000  # Keeps the profile of an identifier small in a long stream.
+_MOST_WORDS = 100_000  # Keeps the statistics of an identifier small in a long stream.
 
 
-class Profile(NamedTuple):
+class ColumnStatistics(NamedTuple):
     """How many cells are numbers, and how often and where first each other text occurs."""
 
     numbers: int
@@ -24,8 +24,8 @@ class Profile(NamedTuple):
     spelled: bool = False  # Whether the spelling of its numbers matters, as in 007.
     fractions: frozenset[tuple[float, str]] = frozenset()  # Each with its spelling.
 
-    def merged(self, later: "Profile") -> "Profile":
-        """The profile of both sets of rows."""
+    def merged(self, later: "ColumnStatistics") -> "ColumnStatistics":
+        """The statistics of both sets of rows."""
         if len(self.words) > _MOST_WORDS:
             return self
         fractions = self.fractions | later.fractions
@@ -48,10 +48,10 @@ def _spelled_twice(fractions: Collection[tuple[float, str]]) -> bool:
     return len(dict(fractions)) < len(fractions)
 
 
-def take_profile(
+def column_statistics(
     column: Column, index: pd.Index, decimal: str | None, categorical: bool
-) -> Profile:
-    """Profiles one column of one chunk. The spelling of numbers matters only to categories."""
+) -> ColumnStatistics:
+    """Of one column of one chunk. The spelling of numbers matters only to categories."""
     codes, numbers, words, lines = column.codes, len(index), Counter[str](), dict[str, int]()
     if column.words:
         found = np.array(sorted(column.words))
@@ -63,11 +63,11 @@ def take_profile(
             if word := column.words[code]:
                 words[word] += count
                 lines.setdefault(word, line)
-    profile = Profile(numbers, words, lines, str(index.name), column.is_integral(decimal))
+    stats = ColumnStatistics(numbers, words, lines, str(index.name), column.is_integral(decimal))
     if not (categorical and numbers):
-        return profile
+        return stats
     written = set(zip(column.numbers.tolist(), column.texts(), strict=True))
     written = {(value, text) for value, text in written if value == value}
     fractions = frozenset((value, text) for value, text in written if value % 1)
     spelled = any(is_code(text) for _, text in written) or _spelled_twice(fractions)
-    return profile._replace(spelled=spelled, fractions=fractions)
+    return stats._replace(spelled=spelled, fractions=fractions)
