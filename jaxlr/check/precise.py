@@ -38,9 +38,8 @@ def _noise(f: Arithmetic, size: Callable[[str, Any], Any], seed: int, sign: int 
     rng = np.random.default_rng(seed)
 
     def perturb(values: np.ndarray, function: str, dtype: Any) -> np.ndarray:
-        return f.array(
-            values * (1 + sign * random_signs(rng, values.shape) * f.array(size(function, dtype)))
-        )
+        error = sign * random_signs(rng, values.shape) * f.array(size(function, dtype))
+        return f.array(values * (1 + error))
 
     return perturb
 
@@ -49,12 +48,9 @@ def run_near(
     program: ClosedJaxpr, f: Arithmetic, x: np.ndarray, *fixed: np.ndarray, side: int = 0
 ) -> Run:
     """A run just off x, where ties are broken. Sides 1 and −1 lie opposite, and round at random."""
-    step = f.array(f.eps**0.5 if f.digits else 8 * f.eps) * (side or 1)
-    step = (
-        step
-        * random_signs(np.random.default_rng(0), x.shape)
-        * np.where(x == 0, 1, abs(x)).astype(float)
-    )
+    relative = f.array(f.eps**0.5 if f.digits else 8 * f.eps) * (side or 1)
+    signs = random_signs(np.random.default_rng(0), x.shape)
+    step = relative * signs * np.where(x == 0, 1, abs(x)).astype(float)
     run = Run(f, _noise(f, lambda function, _: f.eps_of(function), 1, side)) if side else Run(f)
     return run.start(program, f.array(x) + step, *fixed)
 
@@ -86,4 +82,5 @@ def rounding_error(program: ClosedJaxpr, f: Arithmetic, x: np.ndarray) -> np.nda
     exact, dtype = Run(f).start(program, x).value, program.in_avals[0].dtype
     noises = (_noise(f, size, seed) for seed in range(6))
     runs = (Run(f, noise).start(program, noise(f.array(x), "", dtype)) for noise in noises)
-    return 8 * np.max([np.asarray(abs(run.value - exact), float) for run in runs], 0)
+    largest = np.max([np.asarray(abs(run.value - exact), float) for run in runs], 0)
+    return 8 * largest + 4 * float(jnp.finfo(dtype).tiny)

@@ -54,11 +54,9 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
-        """A few units of a half-precision result's own rounding count as resolved."""
         if self.excess.max() > 1:
             return "fail"
-        coarsest = max(COARSEST_RESOLUTION, 4 * float(jnp.finfo(self.rounded_to).eps))
-        return "pass" if self.resolution <= coarsest else "inconclusive"
+        return "pass" if self.resolution <= coarsest_resolution(self.rounded_to) else "inconclusive"
 
     def worst(self, name: Callable[[tuple[int, ...]], str]) -> Entry:
         """The entry furthest outside its bound, or nearest to it. `name` spells an index."""
@@ -66,10 +64,12 @@ class Comparison:
         return Entry(name(index), *(float(v[index]) for v in (self.got, self.expected, self.bound)))
 
 
+def coarsest_resolution(dtype: DTypeLike) -> float:
+    """The resolution that a pass needs: 1%, or in half precision a few roundings."""
+    return max(COARSEST_RESOLUTION, 4 * float(jnp.finfo(dtype).eps))
+
+
 def telling(c: Comparison) -> tuple[bool, bool, float]:
-    """A key by which the greatest comparison gives the verdict of them all."""
-    return (
-        c.verdict == "fail",
-        c.verdict == "inconclusive",
-        0 if c.verdict == "fail" else c.resolution,
-    )
+    """A sort key: passes, then inconclusive ones, each from sharp to coarse, and then failures."""
+    fails = c.verdict == "fail"
+    return fails, c.verdict == "inconclusive", 0 if fails else c.resolution

@@ -114,6 +114,35 @@ def test_a_loop_is_checked_by_differences():
     assert "scan" in str(result := check_autodiff(looped, X)) and result
 
 
+def test_an_entry_that_a_loop_has_nearly_forgotten_does_not_blunt_the_check():
+    def looped(x):
+        return jax.lax.scan(lambda total, v: (total / 50 + jnp.sin(v), None), x[0], x)[0]
+
+    assert check_autodiff(looped, X.astype("f4"))
+
+
+@pytest.mark.parametrize("f", [jnp.sin, jnp.arcsinh], ids=["interpreted", "by differences"])
+def test_a_rule_must_return_the_value_of_its_function(f):
+    def with_forward(forward):
+        ruled = jax.custom_vjp(f)
+        ruled.defvjp(lambda x: (forward(x), x), lambda x, c: jax.vjp(f, x)[1](c))
+        return ruled
+
+    assert check_autodiff(with_forward(lambda x: (f(x) + 100) - 100), X)
+    result = check_autodiff(with_forward(lambda x: f(x) + 0.1), X)
+    assert result.verdict == "fail" and "another value" in result.cause
+
+
+def test_complex_arguments_and_results_are_differentiated():
+    def square(conjugate):
+        f = jax.custom_jvp(jnp.square)
+        f.defjvp(lambda z, t: (f(*z), 2 * (z[0].conj() if conjugate else z[0]) * t[0]))
+        return lambda scale, z: scale * f(z)
+
+    assert check_autodiff(square(False), 2.0, X[:2] + 1j)
+    assert check_autodiff(square(True), 2.0, X[:2] + 1j).verdict == "fail"
+
+
 def test_a_jitted_function_of_a_numpy_constant_survives_both_checks():
     constant = np.linspace(1.1, 2, 4)
     f = jax.jit(lambda x: (constant * jnp.sin(x)).sum())
