@@ -132,7 +132,10 @@ def _require_values(case: Case) -> None:
         require_rows("offset", offset, ~np.isnan(offset), "a number")
     if case.is_softmax and y.ndim == 1:
         K = case.variable.shape[1]
-        require_rows("y", y, np.isin(y, np.arange(K)), f"a class index from 0 to {K - 1}")
+        rule = f"a class index from 0 to {K - 1}; to ignore a row, give it a sample_weight of 0"
+        require_rows("y", y, np.isin(y, np.arange(K)), rule)
+    elif "loss" in case.options:  # It may take counts, signs or real targets.
+        require_rows("y", y, np.isfinite(y), "finite")
     else:
         require_rows("y", y, (y >= 0) & (y <= 1), "between 0 and 1")
 

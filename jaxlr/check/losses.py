@@ -124,7 +124,7 @@ def bounded_residuals(
     if not strict:
         # As for P − Y, in units of this loss's slope at logits of 0. Its other terms are unknown,
         # so one more such unit is shared among the classes.
-        shares = cancelling_terms(z.T.astype(float), loss.y.T) + 1 / z[0].size
+        shares = cancelling_terms(z.T.astype(float), abs(loss.y.T)) + 1 / z[0].size
         unit = abs(residuals(loss, np.zeros(z.shape))).reshape(len(z), -1).max(1)
         terms = (np.nan_to_num(unit, posinf=0) * shares).T
     # Every logit moves once against its row's largest, and once at random.

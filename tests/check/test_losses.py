@@ -122,3 +122,19 @@ def test_a_loss_with_its_classes_built_in_skips_the_other_sizes():
 def test_what_is_no_row_loss_is_refused(loss, message):
     with pytest.raises(ValueError, match=message):
         check(lambda z, y: z, [0.3, -2.0], [0, 1], loss=loss)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("loss", "residual", "y"),
+    [
+        (lambda z, y: jnp.exp(z) - y * z, lambda z, y: np.exp(z) - y, [0, 1, 7]),
+        (lambda z, y: jax.nn.softplus(-y * z), lambda z, y: -y * expit(-y * z), [-1, 1, -1]),
+        (lambda z, y: (z - y) ** 2 / 2, lambda z, y: z - y, [-2.5, 0.25, 40.0]),
+    ],
+    ids=["counts", "signs", "reals"],
+)
+def test_the_labels_are_whatever_the_loss_takes(loss, residual, y, dtype):
+    z = np.array([0.3, 1e-3, 2.0], dtype)
+    assert check(residual, z, y, loss=loss)
+    assert check(lambda z, y: 1.001 * residual(z, y), z, y, loss=loss).verdict == "fail"
