@@ -1,6 +1,7 @@
 """Compares a gradient function's answer with the truth, on a case and on blocks of its rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +11,7 @@ from jaxlr.check.case import Case
 from jaxlr.check.matrices import Matrices, logits, matrices
 from jaxlr.check.subject import Subject
 from jaxlr.check.tolerance import tolerance
-from jaxlr.check.verdict import Comparison, Verdict
+from jaxlr.check.verdict import Comparison, Verdict, telling
 from jaxlr.model.rounding import BLOCK_ROWS
 
 _MAX_LONG_DOUBLE_PRODUCTS = 20_000_000  # It has no BLAS.
@@ -68,27 +69,47 @@ def _require_probabilities(m: Matrices) -> None:
         )
 
 
-def compare_blocks(subject: Subject, whole: Trial) -> list[Trial]:
-    """Trials on evenly spaced blocks of rows, where the bound on a long float32 sum is too coarse.
+def sharpened(subject: Subject, whole: Trial) -> Trial:
+    """A sharper trial where the bound on a long float32 sum is too coarse, and otherwise `whole`.
 
-    There are none for a function that has the data built in, or that refuses other shapes.
+    Blocks of rows test the formula. The thinned case tests what the function does only at full
+    size, such as dropping a ragged end.
     """
-    case, m, rows = whole.case, whole.matrices, np.flatnonzero(whole.case.weights)
-    if whole.dtype == float or len(case.X) <= _MAX_UNBLOCKED_ROWS or m.in_logits:
-        return []
-    blocks = []
-    for start in np.unique(np.linspace(0, max(0, len(rows) - BLOCK_ROWS), _N_BLOCKS, dtype=int)):
-        part = case.rows(index := rows[start : start + BLOCK_ROWS])
-        # With the number of rows built in, a block gets its share of the whole, penalty or not.
-        alone = matrices(part)
-        share = alone._replace(weight=m.weight[index])
-        for reading in (alone, share, share._replace(l2=m.l2 * len(index) / len(case.X))):
-            blocks.append(trial := compare(subject, part, whole.strict, reading))
-            if trial.fault or not subject.follows_rows(case) or (trial.got == whole.got).all():
-                return []
-            if trial.verdict != "fail":
-                break
-            blocks.pop()
-        else:
-            return [compare(subject, part, whole.strict)]
-    return blocks
+    case = whole.case
+    is_long = whole.dtype != float and len(case.X) > _MAX_UNBLOCKED_ROWS and case.params
+    if whole.verdict == "fail" or not is_long or not subject.follows_rows(case):
+        return whole
+    rows, blocks = np.flatnonzero(case.weights), []
+    for start in _evenly_spaced(max(0, len(rows) - BLOCK_ROWS), _N_BLOCKS):
+        block = _compare_block(subject, whole, rows[start : start + BLOCK_ROWS])
+        if block.fault or (block.got == whole.got).all():  # The shapes or the data are built in.
+            return whole
+        if block.verdict == "fail":
+            return block
+        blocks.append(block)
+    kept, X = rows[_evenly_spaced(len(rows) - 1, BLOCK_ROWS)], np.zeros_like(case.X)
+    X[kept] = case.X[kept]
+    thinned = compare(subject, case._replace(X=X), whole.strict)
+    if thinned.verdict == "fail" and np.isfinite(thinned.got).all():
+        return thinned
+    # The blocks vouch for the formula, and the whole for no more than its error shows.
+    seen = abs(whole.got - whole.expected) + max(blocks, key=telling).resolution * whole.scale
+    return replace(whole, bound=np.minimum(whole.bound, seen))
+
+
+def _evenly_spaced(last: int, count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, last, count, dtype=int))
+
+
+def _compare_block(subject: Subject, whole: Trial, index: np.ndarray) -> Trial:
+    """The trial on these rows, under the first reading of a block that the function satisfies.
+
+    With the number of rows built in, it gives a block its share of the whole, penalty or not.
+    """
+    part, m = whole.case.rows(index), whole.matrices
+    alone = matrices(part)
+    share = alone._replace(weight=m.weight[index])
+    readings = (alone, share, share._replace(l2=m.l2 * len(index) / len(m.A)))
+    trials = (compare(subject, part, whole.strict, reading) for reading in readings)
+    first = next(trials)
+    return next((c for c in chain([first], trials) if c.verdict != "fail"), first)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,13 @@ from numpy.typing import ArrayLike
 from jaxlr.check.arrays import entry_name
 from jaxlr.check.case import Case, checked_case
 from jaxlr.check.causes import explain
-from jaxlr.check.comparison import Trial, compare, compare_blocks
+from jaxlr.check.comparison import Trial, compare, sharpened
 from jaxlr.check.layouts import Layout, as_rows, from_pair, from_textbook, textbook_of
 from jaxlr.check.losses import UnfitLoss, require_separate_rows
 from jaxlr.check.regimes import regime_of
 from jaxlr.check.results import GradientResult
 from jaxlr.check.shrinking import shrunk
 from jaxlr.check.subject import Subject, subject_of
-from jaxlr.check.verdict import telling
 from jaxlr.model.params import Params
 
 
@@ -131,19 +129,10 @@ def assert_gradient(
 
 @np.errstate(all="ignore")  # An overflow is judged by its effect on the answer.
 def _check(subject: Subject, case: Case, strict: bool, shrink: bool) -> GradientResult:
-    trial = whole = compare(subject, case, strict)
+    whole = compare(subject, case, strict)
     if whole.matrices.loss:
         require_separate_rows(whole.matrices.loss)
-    if whole.verdict != "fail" and (blocks := compare_blocks(subject, whole)):
-        # The blocks vouch for the formula, and the whole for no more than its error shows.
-        block = max(blocks, key=telling)
-        seen = abs(whole.got - whole.expected) + block.resolution * whole.scale
-        trial = (
-            block
-            if block.verdict == "fail"
-            else replace(whole, bound=np.minimum(whole.bound, seen))
-        )
-    return report(subject, trial, regime_of(whole), shrink)
+    return report(subject, sharpened(subject, whole), regime_of(whole), shrink)
 
 
 def report(subject: Subject, c: Trial, regime: str, shrink: bool) -> GradientResult:

@@ -53,7 +53,10 @@ def tolerance(m: Matrices, dtype: DTypeLike, strict: bool) -> Tolerance:
         bound = (batch.weight * error + 4 * info.tiny * (1 + batch.weight)).T
         bound = bound + (total + 2) * eps * scale
     else:
-        bound, scale = map(stack, summed_error(params, batch, abs(l2[:-1, 0]), error, size, dtype))
+        # Adding a zero is exact, though a running mean still rounds there, at random.
+        terms = np.minimum(len(X), np.count_nonzero(m.A, axis=0) + roundings(len(X)))
+        rounding = summed_error(params, batch, abs(l2[:-1, 0]), error, size, dtype, terms)
+        bound, scale = map(stack, rounding)
     # The bound counts eps for each rounding, and the reference commits at most half of its own.
     bound = bound * (1 + float(np.finfo(m.A.dtype).eps) / eps / 2)
     return Tolerance((over_rows(m, R) + penalty_gradient(m)).astype(float), bound, scale, reference)

@@ -88,21 +88,31 @@ def residual_error(z: Array, y: Array, dz: Array, eps: float, strict: bool) -> t
 
 
 def summed_error(
-    params: Params, batch: Batch, l2: Array, error: Array, size: Array, dtype: DTypeLike
+    params: Params,
+    batch: Batch,
+    l2: Array,
+    error: Array,
+    size: Array,
+    dtype: DTypeLike,
+    terms: Array | None = None,
 ) -> Rounding:
-    """The bound on Xᵀ·R + l2 · coef, given the error and the size of each residual in R."""
+    """The bound on Xᵀ·R + l2 · coef, given the error and the size of each residual in R.
+
+    `terms` counts the roundings in the sum over each column of [X, 1], if they are fewer than n.
+    """
     xp, info, n = namespace(error), jnp.finfo(dtype), batch.X.shape[0]
     sizes, X = tree_map(_finite_size, params), batch.X.entrywise(abs)
 
     def per_coefficient(values: Array) -> Array:
         return pack(Params(ridge_gradient(values, l2), xp.zeros_like(sizes.intercept)))
 
-    scale = pack(sum_over_rows(X, batch.weight * size)) + per_coefficient(sizes.coef)
+    data, penalty = pack(sum_over_rows(X, batch.weight * size)), per_coefficient(sizes.coef)
     underflow = max(2, sizes.intercept.size) * pack(sum_over_rows(X, xp.ones_like(size)))
     underflow += n + 1 + pack(sizes) + per_coefficient(xp.ones_like(sizes.coef))
     # Sorted or repeated rows round the same way every time, so this sum gets its worst case.
-    bound = pack(sum_over_rows(X, batch.weight * error)) + (n + 2) * float(info.eps) * scale
-    return Rounding(unpack(bound + 2 * float(info.tiny) * underflow), unpack(scale))
+    summing = ((n if terms is None else terms) + 2) * data + (n + 2) * penalty
+    bound = pack(sum_over_rows(X, batch.weight * error)) + float(info.eps) * summing
+    return Rounding(unpack(bound + 2 * float(info.tiny) * underflow), unpack(data + penalty))
 
 
 def rounding_bound(params: Params, batch: Batch, l2: Array) -> Rounding:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
+from scipy.special import expit
 
 import jaxlr
 from jaxlr import Params
@@ -338,7 +339,32 @@ def test_long_float32_sums_are_resolved_in_row_blocks():
 
     assert check(with_n_built_in, case)
     assert check(lambda *_: plain(*case.arguments), case).verdict == "inconclusive"
-    assert check(wrong_at_full_size, case).resolution > 10 * result.resolution
+    assert check(wrong_at_full_size, case, shrink=False).verdict == "fail"
+
+    def wrong_on_full_columns(params, X, y):
+        return (wrong_at_full_size if X.all() else plain)(params, X, y)
+
+    assert check(wrong_on_full_columns, case).resolution > 10 * result.resolution
+
+
+def test_a_ragged_end_dropped_from_a_long_float32_sum_fails():
+    def tiled(params, X, y):
+        n = len(X) // 256 * 256 or len(X)
+        return [part / len(X) for part in plain(params, X[:n], y[:n], reduction="sum")]
+
+    case = example(model="sigmoid", dtype="float32", shape=(100_000, 2, 2))
+    assert check(tiled, case, shrink=False).verdict == "fail"
+
+
+def test_a_running_mean_over_many_rows_raises_no_false_alarm():
+    def running(params, X, y):
+        residual = expit(X @ params.coef + params.intercept) - y.astype("f4")
+        mean = np.zeros(3, "f4")
+        for count, row in enumerate(np.c_[X, np.ones_like(residual)] * residual[:, None], 1):
+            mean += (row - mean) / count
+        return mean[:-1], mean[-1]
+
+    assert check(running, example(model="sigmoid", dtype="float32", shape=(30_000, 2, 2)))
 
 
 @pytest.mark.parametrize(
