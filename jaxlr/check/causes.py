@@ -202,8 +202,13 @@ def _description(c: Trial) -> str | None:
     info = jnp.finfo(c.rounded_to)
     if not c.got.any():
         return "the gradient is 0 everywhere"
-    if info.bits < 32 and replace(c, bound=4 * float(info.eps) * c.scale).verdict != "fail":
-        return f"the error is a few {info.dtype} roundings: work in float32, and round once"
+    if info.bits < 32:
+        sizes = tolerance(c.matrices, c.dtype, c.strict).scale  # Each entry's own.
+        if replace(c, bound=c.bound + 4 * float(info.eps) * sizes).verdict != "fail":
+            return (
+                f"an error the size of a few {info.dtype} roundings: a small mistake, or a kernel "
+                "that does not work in float32 and round once"
+            )
     if c.case.params and not (c.excess[:-1] > 1).any():
         return "only the intercept's gradient is wrong"
     return None

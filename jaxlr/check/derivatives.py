@@ -99,7 +99,7 @@ def _read_jacobian(grad_f: Callable[[Any], Any], point: Flat, value: np.ndarray)
     for (name, leaf), part in zip(point.leaves.items(), parts, strict=True):
         is_gradient = value.size == 1 and getattr(part, "ndim", leaf.ndim) == leaf.ndim
         shape = leaf.shape if is_gradient else value.shape + leaf.shape
-        blocks.append(read_array(name, part, shape).reshape(value.size, -1))
+        blocks.append(read_array(f"the derivative in {name}", part, shape).reshape(value.size, -1))
     if not (finite := np.isfinite(jacobian := np.hstack(blocks)).all(0)).all():
         raise Unusable(f"NaN or inf in the derivative for {point.name(int(finite.argmin()))}")
     return jacobian

@@ -96,7 +96,7 @@ def test_a_kink_in_one_entry_does_not_excuse_another():
     [
         (np.sin, lambda x: np.nan, "NaN"),
         (lambda x: np.nan, lambda x: np.nan, "f(x) is nan"),
-        (np.sin, lambda x: [1.0, 2.0], "shape"),
+        (np.sin, lambda x: [1.0, 2.0], "the derivative in x has shape (2,)"),
         (np.sin, lambda x: 1 // 0, "ZeroDivisionError"),
     ],
 )

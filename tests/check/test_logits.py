@@ -23,6 +23,15 @@ def test_a_thousandth_shows_in_a_float32_vocabulary_and_the_failure_shrinks():
     assert "constant factor" in result.cause and result.reproducer.X.shape == (1, 3)
 
 
+def test_small_entries_that_are_lost_in_half_precision_are_not_put_down_to_rounding():
+    def labels_only(z, y):
+        return (np.minimum(kernel(z.astype("f4"), y), 0)).astype(z.dtype)
+
+    z = (Z[:, :1000] / 3).astype(jnp.bfloat16)
+    result = check_logit_gradient(labels_only, z, Y % 1000, shrink=False)
+    assert result.verdict == "fail" and result.cause is None
+
+
 def test_confident_rows_and_finite_masks_do_not_blunt_the_check():
     z = Z[:, :50].copy()
     z[0, 7], z[:, 40:] = 60, -1e9
