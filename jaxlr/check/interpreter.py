@@ -241,8 +241,10 @@ def _cumsum(axis: int, forward: bool, values: np.ndarray) -> np.ndarray:
 
 def _bind(equation: JaxprEqn, *values: Any) -> list[Any]:
     """The primitive as JAX runs it, on numbers that float64 holds exactly."""
+    traced = (variable.aval.dtype for variable in equation.invars)  # type: ignore[attr-defined]
+    dtypes = [dtype if jnp.issubdtype(dtype, jnp.integer) else None for dtype in traced]
     with jax.enable_x64(True):
-        results = equation.primitive.bind(*map(jnp.array, values), **equation.params)
+        results = equation.primitive.bind(*map(jnp.array, values, dtypes), **equation.params)
     return results if equation.primitive.multiple_results else [results]
 
 

@@ -75,13 +75,17 @@ def _values(loss: Loss, z: np.ndarray) -> np.ndarray:
             return np.asarray(loss.compiled(z.astype(dtype), loss.y)[0], float)
 
 
+def _finite(z: np.ndarray) -> np.ndarray:
+    return np.where(np.isinf(z), np.copysign(_MASKED, z), z)
+
+
 def _gradient(run: Run) -> np.ndarray:
     return run.vjp(np.ones(run.value.shape))
 
 
 def residuals(loss: Loss, z: np.ndarray) -> np.ndarray:
     """Each row's derivative in its logits, quickly and with no account of its error."""
-    z = z.clip(-_MASKED, _MASKED)
+    z = _finite(z)
     try:
         return _gradient(run_near(loss.program, next(ladder(z.dtype)), z, loss.y)).astype(z.dtype)
     except UnknownPrimitive:
@@ -118,7 +122,7 @@ def bounded_residuals(
 
     A row goes on to mpmath only if wide floats leave it less exact than its bound.
     """
-    z, info = z.clip(-_MASKED, _MASKED), np.finfo(dtype)
+    z, info = _finite(z), np.finfo(dtype)
     relative = float(info.eps) * (roundings(z[0].size) + 16)
     terms, dz = np.zeros(z.shape), dz + relative
     if not strict:

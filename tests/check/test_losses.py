@@ -138,3 +138,18 @@ def test_the_labels_are_whatever_the_loss_takes(loss, residual, y, dtype):
     z = np.array([0.3, 1e-3, 2.0], dtype)
     assert check(residual, z, y, loss=loss)
     assert check(lambda z, y: 1.001 * residual(z, y), z, y, loss=loss).verdict == "fail"
+
+
+def picked(z, y):
+    return jax.nn.logsumexp(z, 1) - jnp.take_along_axis(z, y[:, None], 1)[:, 0]
+
+
+def test_a_loss_may_cast_its_logits_to_float32():
+    z = np.array([[0.3, -1.0, 2.0]])
+    assert check(known.residual, z, [1], loss=lambda z, y: picked(z.astype("f4"), y))
+
+
+def test_huge_finite_logits_are_taken_as_they_are():
+    masked = np.float32([[0.3, -1.0, np.finfo("f4").min]])
+    assert check(known.residual, masked, [1], loss=picked)
+    assert check(lambda z, y: z, [3e6], [1], loss=lambda z, y: z * z / 2)
