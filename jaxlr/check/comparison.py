@@ -28,6 +28,7 @@ class Trial(Comparison):
     dtype: np.dtype  # The precision that the function is held to.
     reference: str
     fault: str | None  # Why there is no answer. `got` is then NaN.
+    alteration: str = ""  # How the case differs from the user's, where its size does not say.
 
     @property
     def verdict(self) -> Verdict:
@@ -91,7 +92,7 @@ def sharpened(subject: Subject, whole: Trial) -> Trial:
     X[kept] = case.X[kept]
     thinned = compare(subject, case._replace(X=X), whole.strict)
     if thinned.verdict == "fail" and np.isfinite(thinned.got).all():
-        return thinned
+        return replace(thinned, alteration=f", X zeroed outside {len(kept)} rows")
     # The blocks vouch for the formula, and the whole for no more than its error shows.
     seen = abs(whole.got - whole.expected) + max(blocks, key=telling).resolution * whole.scale
     return replace(whole, bound=np.minimum(whole.bound, seen))

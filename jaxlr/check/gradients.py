@@ -154,7 +154,7 @@ def report(subject: Subject, c: Trial, regime: str, shrink: bool) -> GradientRes
         worst=None if c.fault else c.worst(name),
         cause=cause,
         regime=regime,
-        setting=f"{model}, n = {len(m.A):,}{features}, {precision}",
+        setting=f"{model}, n = {len(m.A):,}{features}, {precision}{c.alteration}",
         reference=c.reference,
         reproducer=(_reproducer(subject, c, cause) if shrink else c.case) if failed else None,
     )

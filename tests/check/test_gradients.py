@@ -353,7 +353,8 @@ def test_a_ragged_end_dropped_from_a_long_float32_sum_fails():
         return [part / len(X) for part in plain(params, X[:n], y[:n], reduction="sum")]
 
     case = example(model="sigmoid", dtype="float32", shape=(100_000, 2, 2))
-    assert check(tiled, case, shrink=False).verdict == "fail"
+    result = check(tiled, case, shrink=False)
+    assert result.verdict == "fail" and "X zeroed outside 128 rows" in str(result)
 
 
 def test_a_running_mean_over_many_rows_raises_no_false_alarm():
