@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import product
 from typing import Any
 
 import jax.numpy as jnp
@@ -74,13 +75,16 @@ def audit(
     if in_logits and l2 is not None:
         raise ValueError("l2 has no gradient in the logits; leave it out")
     fixed = _fixed_options(fn, reduction, l2) | ({"loss": loss} if loss else {})
-    draw = partial(generate, options=fixed, in_logits=in_logits)
+    subject, draw = _accepted_form(
+        subject_of(fn, {}, None, textbook),
+        partial(generate, options=fixed, in_logits=in_logits),
+        list(product(models, dtypes)),
+    )
 
-    def probes(*added: str) -> Iterator[Case]:
-        return (draw("ordinary", m, dtypes[0], np.random.default_rng(0), 0, added) for m in models)
+    def probes(extra: str) -> Iterator[Case]:
+        rng = np.random.default_rng(0)
+        return (draw("ordinary", model, dtypes[0], rng, 0, [extra]) for model in models)
 
-    subject = subject_of(fn, {}, None, textbook)
-    subject = _in_its_library(subject, list(probes()))
     if extras is None:
         extras = [name for name in possible if _supports(subject, name, probes(name))]
     extras = chosen("extras", extras, possible, may_be_empty=True)
@@ -115,13 +119,26 @@ def _answer(subject: Subject, case: Case) -> np.ndarray | None:
         return None
 
 
-def _in_its_library(subject: Subject, cases: list[Case]) -> Subject:
-    """The subject with the first of NumPy, JAX and PyTorch whose arrays it answers."""
+def _accepted_form(
+    subject: Subject, draw: Callable[..., Case], settings: list[tuple[str, str]]
+) -> tuple[Subject, Callable[..., Case]]:
+    """The first kind of input that the function answers in any of these (model, dtype) settings.
+
+    It tries NumPy, JAX and PyTorch arrays, and then each with the sigmoid's labels as floats.
+    """
+
+    def with_float_labels(*arguments: Any, **options: Any) -> Case:
+        case = draw(*arguments, **options)
+        return case if case.is_softmax else case._replace(y=case.y.astype(case.X.dtype))
+
     torch = sys.modules.get("torch")
-    for library in (None, jnp.zeros(()), *([torch.zeros(())] if torch else [])):
-        if any(_answer(subject._replace(library=library), case) is not None for case in cases):
-            return subject._replace(library=library)
-    return subject
+    libraries = [None, jnp.zeros(()), *([torch.zeros(())] if torch else [])]
+    for source, library in product((draw, with_float_labels), libraries):
+        candidate, rng = subject._replace(library=library), np.random.default_rng(0)
+        cases = (source("ordinary", model, dtype, rng, 0) for model, dtype in settings)
+        if any(_answer(candidate, case) is not None for case in cases):
+            return candidate, source
+    return subject, draw
 
 
 def _supports(subject: Subject, name: str, cases: Iterable[Case]) -> bool:

@@ -53,13 +53,17 @@ def test_an_overflow_reads_differently_from_a_sign_error():
 
 
 def test_only_the_models_and_dtypes_that_it_supports_reach_the_function():
+    libraries = set()
+
     def narrow(params, X, y):
+        libraries.add(type(X))
         assert params.coef.ndim == 1 and X.dtype == np.float32
         return plain(params, X, y)
 
     result = audit(narrow, models="sigmoid", dtypes=[np.float32])
     assert result and "many classes" not in result.regimes
     assert "raised AssertionError" in str(audit(narrow))
+    assert libraries == {np.ndarray}
 
 
 def test_a_function_for_one_model_gets_a_hint_and_a_wrong_one_does_not():

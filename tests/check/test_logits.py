@@ -68,6 +68,16 @@ def test_pytorch_kernels_get_tensors(dtype):
     assert audit(backward, layout="logits", models="softmax", dtypes=dtype)
 
 
+def test_a_kernel_that_needs_float_labels_is_audited_with_them():
+    torch = pytest.importorskip("torch")
+
+    def backward(z, y):
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(z.requires_grad_(), y)
+        return torch.autograd.grad(loss, z)[0]
+
+    assert audit(backward, layout="logits", models="sigmoid")
+
+
 @pytest.mark.parametrize(
     ("z", "options", "message"),
     [
