@@ -110,7 +110,8 @@ def cancelling(Z, P, Y, case):
 def kinked(Z, P, Y, case):
     """Autodiff through max or abs hands a tie's whole share to one side."""
     on_top = Z.max(1, keepdims=True) == Z
-    return (on_top.sum(1, keepdims=True) > 1) * (np.eye(Z.shape[1])[Z.argmax(1)] - P)
+    first = Z.argmax(1)[:, None] == np.arange(Z.shape[1])
+    return (on_top.sum(1, keepdims=True) > 1) * (first - P)
 
 
 INTERCEPT, COEF = -1, slice(-1)

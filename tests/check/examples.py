@@ -10,7 +10,7 @@ def plain(params, X, y, *, sample_weight=None, offset=0, l2=0.0, reduction="mean
     """Xᵀ(P − Y) as a textbook has it."""
     coef, intercept = params
     z = X @ coef + intercept + offset
-    Y = np.eye(z.shape[1], dtype=z.dtype)[y] if z.ndim > y.ndim else y.astype(z.dtype)
+    Y = (y[:, None] == np.arange(z.shape[1]) if z.ndim > y.ndim else y).astype(z.dtype)
     weight = np.ones(len(X), X.dtype) if sample_weight is None else sample_weight
     weight = weight / weight.sum() if reduction == "mean" else weight
     residual = (((expit(z) if z.ndim == 1 else softmax(z, 1)) - Y).T * weight).T
