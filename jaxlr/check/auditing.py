@@ -175,9 +175,8 @@ def _hint(ordinary: list[Trial]) -> str | None:
         "dtypes": lambda case: case.X.dtype.name,
     }
     for option, of in settings.items():
-        right, wrong = (
-            {of(c.case) for c in ordinary if (c.verdict == "fail") == w} for w in (0, 1)
-        )
+        right = {of(c.case) for c in ordinary if c.verdict != "fail"}
+        wrong = {of(c.case) for c in ordinary if c.verdict == "fail"}
         if len(right) == 1 and wrong and not right & wrong:
             return f"if fn is meant for {min(right)} alone, pass {option}={min(right)!r}"
     return None

@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxlr.check.arithmetic import ladder
 from jaxlr.check.arrays import in_precision, precision_scope, working_dtype
-from jaxlr.check.derivatives import KINK, along, common_factor, deciding, measurer, search
+from jaxlr.check.causes import KINK, common_factor, unresolved
+from jaxlr.check.derivatives import along, deciding, measurer, search
 from jaxlr.check.interpreter import Run, UnknownPrimitive
 from jaxlr.check.precise import (
     MAX_MPMATH_OPERATIONS,
@@ -29,7 +30,6 @@ from jaxlr.check.verdict import Comparison, Entry, coarsest_resolution, telling
 VectorFunction = Callable[[jax.Array], jax.Array]
 
 _NOT_DEFINED = ("can't apply forward-mode autodiff", "Reverse-mode differentiation does not work")
-_UNRESOLVED = "rounding could hide an error of over 1% here; try float64 arguments or another point"
 _OTHER_VALUE = "the rule's forward pass returns another value than the function does"
 
 
@@ -201,7 +201,7 @@ def _judge(
     causes = {
         "pass": None,
         "fail": common_factor([c]) if np.isfinite(got).all() else "the derivative is NaN or inf",
-        "inconclusive": KINK if is_kink else _UNRESOLVED,
+        "inconclusive": KINK if is_kink else unresolved("float64 arguments", "another point"),
     }
     return _Finding(c, c.worst(lambda index: name(index[0])), causes[c.verdict], reference)
 

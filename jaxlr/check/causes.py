@@ -4,7 +4,7 @@ The function is run again on the same case with milder logits. A cause that lies
 that run to be right. Any other must account for every entry in both runs.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import jax.numpy as jnp
@@ -22,15 +22,31 @@ from jaxlr.check.matrices import (
 )
 from jaxlr.check.subject import Subject
 from jaxlr.check.tolerance import tolerance
+from jaxlr.check.verdict import Comparison
 from jaxlr.model.params import Params
 
 Prediction = Callable[[Trial], np.ndarray]
 
+KINK = "a kink: the slopes on the two sides of x differ; move x off it"
+ROUGH = "f is too noisy, flat or rough here to give this slope to 1%"
+
 _LARGEST_CLIP = 1e-5  # Code clips or pads probabilities by anything up to about this.
 
 
-def explain(subject: Subject, failure: Trial) -> str | None:
-    """The cause of a failure, or None if it has no known shape."""
+def explain(subject: Subject, c: Trial) -> str | None:
+    """Why a trial is not a pass, where that is known."""
+    if c.verdict == "inconclusive":
+        remedies = ["float64 input"] * (c.dtype == np.float32) + ["strict=True"] * (not c.strict)
+        return unresolved("smaller logits", *remedies)
+    return _cause(subject, c) if c.verdict == "fail" else None
+
+
+def unresolved(*remedies: str) -> str:
+    """The reason for a check that is too coarse."""
+    return f"rounding could hide an error of over 1% here; try {' or '.join(remedies)}"
+
+
+def _cause(subject: Subject, failure: Trial) -> str | None:
     if failure.fault:
         return failure.fault
     mild = _milder(subject, failure)
@@ -59,9 +75,8 @@ def _milder(subject: Subject, c: Trial) -> Trial:
     factor = 0.5 ** np.ceil(np.log2(float(abs(Z[np.isfinite(Z)]).max(initial=2))))
 
     def milder(values: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(values.astype(float) * factor, posinf=1, neginf=-1).astype(
-            values.dtype
-        )
+        scaled = np.nan_to_num(values.astype(float) * factor, posinf=1, neginf=-1)
+        return scaled.astype(values.dtype)
 
     if "offset" in subject.takes and "offset" in case.options:
         case = case.with_options(offset=milder(case.options["offset"]))
@@ -93,7 +108,8 @@ def _lost_tails(c: Trial) -> str | None:
             "minus the sum of the other probabilities"
         )
     P = probabilities(c.matrices)
-    slack = _LARGEST_CLIP * P.shape[1] * (P.min(1, keepdims=True) < _LARGEST_CLIP) + 0 * P
+    has_tail = P.min(1, keepdims=True) < _LARGEST_CLIP
+    slack = np.broadcast_to(_LARGEST_CLIP * P.shape[1] * has_tail, P.shape)
     reach = over_rows(c.matrices._replace(A=abs(c.matrices.A)), c.matrices.own_classes(slack))
     if (abs(c.got - c.expected) <= c.bound + reach).all():
         return "lost tails: probabilities near 0 or 1 seem clipped or rounded"
@@ -167,7 +183,7 @@ def _mistakes(c: Trial) -> Iterator[tuple[str, Prediction]]:
             yield "a transpose: coef's gradient is laid out as (classes, features)", _on_coef(read)
     for whole, kept in ((True, 0), (False, _penalty(c))):
         if k := _ratio(c, c.got - kept, c.expected - kept):
-            yield constant_factor(k), _times(k, whole)
+            yield _constant_factor(k), _times(k, whole)
 
 
 def _mistakes_in_rows(m: Matrices) -> Iterator[tuple[str, Prediction]]:
@@ -214,7 +230,19 @@ def _description(c: Trial) -> str | None:
     return None
 
 
-def constant_factor(factor: float) -> str:
+def common_factor(comparisons: Sequence[Comparison]) -> str | None:
+    """Names a factor that every entry is off by. One entry alone can show only a flipped sign."""
+    got, true, bound = np.hstack([(c.got, c.expected, c.bound) for c in comparisons])
+    best = np.nan_to_num(abs(true) / bound).argmax()
+    factor, slack = got[best] / true[best], 2 * bound[best] / abs(true[best])
+    if not (abs(got - factor * true) <= max(1, abs(factor)) * (bound + slack * abs(true))).all():
+        return None
+    if abs(factor + 1) <= slack:
+        return "the sign is flipped"
+    return _constant_factor(factor) if (abs(true) > bound).sum() > 1 and factor else None
+
+
+def _constant_factor(factor: float) -> str:
     """The cause, with enough significant digits to tell the factor from 1."""
     digits = next((digits for digits in (5, 7, 10, 13) if float(f"{factor:.{digits}g}") != 1), 16)
     return f"a constant factor: the gradient is {factor:.{digits}g} times the true one"

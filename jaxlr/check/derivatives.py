@@ -22,16 +22,13 @@ from jaxlr.check.arrays import (
     read_array,
     working_dtype,
 )
-from jaxlr.check.causes import constant_factor
+from jaxlr.check.causes import KINK, ROUGH, common_factor
 from jaxlr.check.precise import random_signs
 from jaxlr.check.pytrees import Flat, flatten, require_finite
 from jaxlr.check.results import DerivativeResult
 from jaxlr.check.verdict import Comparison, telling
 
 _MAX_LINES = 32
-
-KINK = "a kink: the slopes on the two sides of x differ; move x off it"
-ROUGH = "f is too noisy, flat or rough here to give this slope to 1%"
 
 
 @dataclass(frozen=True)
@@ -212,17 +209,3 @@ def _result(
     )
     resolution = max(line.resolution for line in lines)
     return DerivativeResult(verdict, resolution, worst, cause, order, steps, remainders)
-
-
-def common_factor(comparisons: list[Any]) -> str | None:
-    """Names a factor that every entry is off by. One entry alone can show only a flipped sign."""
-    got, true, bound = (
-        np.concatenate([getattr(c, k) for c in comparisons]) for k in ("got", "expected", "bound")
-    )
-    best = np.nan_to_num(abs(true) / bound).argmax()
-    factor, slack = got[best] / true[best], 2 * bound[best] / abs(true[best])
-    if not (abs(got - factor * true) <= max(1, abs(factor)) * (bound + slack * abs(true))).all():
-        return None
-    if abs(factor + 1) <= slack:
-        return "the sign is flipped"
-    return constant_factor(factor) if (abs(true) > bound).sum() > 1 and factor else None

@@ -137,8 +137,7 @@ def _check(subject: Subject, case: Case, strict: bool, shrink: bool) -> Gradient
 
 def report(subject: Subject, c: Trial, regime: str, shrink: bool) -> GradientResult:
     """A trial as a result."""
-    failed, m = c.verdict == "fail", c.matrices
-    cause = explain(subject, c) if failed else _why_inconclusive(c)
+    failed, m, cause = c.verdict == "fail", c.matrices, explain(subject, c)
     model = f"softmax, K = {m.Y.shape[1]:,}" if m.is_softmax else "sigmoid"
     features = "" if m.in_logits else f", d = {len(m.theta) - 1:,}"
     precision = f"{c.rounded_to}" + " in JAX" * (c.dtype != c.case.dtype)
@@ -176,12 +175,3 @@ def _reproducer(subject: Subject, failure: Trial, cause: str | None) -> Case:
         return not cause or kind(explain(subject, c)) == kind(cause)
 
     return shrunk(failure.case, fails, rows=subject.follows_rows(failure.case))
-
-
-def _why_inconclusive(c: Trial) -> str | None:
-    if c.verdict == "pass":
-        return None
-    remedies = ["smaller logits"]
-    remedies += ["float64 input"] if c.dtype == np.float32 else []
-    remedies += [] if c.strict else ["strict=True"]
-    return f"rounding could hide an error of over 1% here; try {' or '.join(remedies)}"

@@ -192,13 +192,8 @@ class Run:
         links: list[tuple[Node, Map, Map]]
         if name == "reduce_sum":
             axes = params["axes"]
-            links = [
-                (
-                    nodes[0],
-                    lambda t: t.sum(axes),
-                    lambda c: np.expand_dims(c, axes) + np.zeros(a.shape),
-                )
-            ]
+            zeros = np.zeros(a.shape)
+            links = [(nodes[0], lambda t: t.sum(axes), lambda c: np.expand_dims(c, axes) + zeros)]
         elif name == "cumsum":
             axis, forward = params["axis"], not params["reverse"]
             links = [

@@ -26,14 +26,9 @@ class Flat(NamedTuple):
     def split(self, vector: Any) -> list[Any]:
         """A NumPy or JAX vector in the leaves' shapes and dtypes."""
         ends = np.cumsum([0, *(leaf.size for leaf in self.leaves.values())])
+        held_as: Any = jax.dtypes.canonicalize_dtype if isinstance(vector, jax.Array) else np.dtype
         return [
-            vector[start:end]
-            .reshape(leaf.shape)
-            .astype(
-                jax.dtypes.canonicalize_dtype(leaf.dtype)
-                if isinstance(vector, jax.Array)
-                else leaf.dtype
-            )
+            vector[start:end].reshape(leaf.shape).astype(held_as(leaf.dtype))
             for start, end, leaf in zip(ends, ends[1:], self.leaves.values(), strict=False)
         ]
 

@@ -86,7 +86,7 @@ class DerivativeResult(PointResult):
 @dataclass(frozen=True, repr=False, eq=False)
 class AutodiffResult(PointResult):
     """The result of `check_autodiff`. `modes` holds a verdict for each way to differentiate, such
-    as "forward over reverse", and `worst` and `cause` belong to the first that did not pass."""
+    as "forward over reverse", and `worst` and `cause` belong to the one that did worst."""
 
     modes: Mapping[str, Verdict]
     reference: str

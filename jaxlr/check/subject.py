@@ -49,7 +49,8 @@ class Subject(NamedTuple):
         def call() -> Any:
             handed = [self._handed(*item) for item in arrays.items()]
             options = {k: self._handed(k, v) for k, v in case.options.items() if k in self.takes}
-            handed[:2] = [Params(*handed[:2])] if "coef" in arrays else handed[:2]
+            if "coef" in arrays:
+                handed = [Params(*handed[:2]), *handed[2:]]
             return self.fn(*handed, **options)
 
         with precision_scope(case.dtype if case.is_softmax in self.takes_x64 else "f4"):

@@ -155,9 +155,8 @@ def _compare(
         gap = jnp.maximum(0, gap - 2 * float(info.eps) * size)
     gap = jnp.where(jnp.isnan(gap), jnp.inf, gap)
     estimate = (gap / leading).max().astype(gap.dtype)
-    is_close = gap.max() * (len(batch.y) + 10) * jnp.finfo(
-        gap.dtype
-    ).eps <= COARSEST_RESOLUTION * jnp.max(leading)
+    scale = leading.max() / ((len(batch.y) + 10) * jnp.finfo(gap.dtype).eps)  # See `leading_bound`.
+    is_close = gap.max() <= COARSEST_RESOLUTION * scale
 
     def exact() -> tuple[Array, Array]:
         bound, scale = map(pack, rounding_bound(params, batch, l2))
@@ -187,15 +186,11 @@ def _compare_blocks(
         else:
             # A right function may sum the rows it gets, or average them, and scale the penalty
             # to their number or not. It is held to the reading that is nearest to its answer.
-            got, total = pack(choice.function(params, rows)), _widened(batch.weight).sum()
-            factors = jnp.array(
-                [1, 1, n / BLOCK_ROWS, total / jnp.maximum(wide_rows.weight.sum(), 1e-30)],
-                data.dtype,
-            )
+            got = pack(choice.function(params, rows))
+            weight_ratio = _widened(batch.weight).sum() / jnp.maximum(wide_rows.weight.sum(), 1e-30)
+            factors = jnp.array([1, 1, n / BLOCK_ROWS, weight_ratio], data.dtype)
             shares = jnp.array([1, BLOCK_ROWS / n, 1, 1], data.dtype)
-            readings = jax.vmap(lambda factor, share: factor * data + share * penalty)(
-                factors, shares
-            )
+            readings = jax.vmap(lambda a, b: a * data + b * penalty)(factors, shares)
             best = abs(readings - got.astype(data.dtype)).reshape(4, -1).max(1).argmin()
             expected, share = readings[best], shares[best] * l2
             wide_rows = wide_rows._replace(weight=factors[best] * wide_rows.weight)
@@ -205,9 +200,8 @@ def _compare_blocks(
         reads_rows = (got != whole).any() | ~got.any()  # Otherwise it has the data built in.
         return jnp.where(reads_rows, ratio, 0), is_close & reads_rows
 
-    return jax.lax.map(
-        of_block, jnp.arange(min(_MAX_BLOCKS, -(-n // (8 * BLOCK_ROWS))), dtype="i4")
-    )
+    n_blocks = min(_MAX_BLOCKS, -(-n // (8 * BLOCK_ROWS)))  # About an eighth of the rows.
+    return jax.lax.map(of_block, jnp.arange(n_blocks, dtype="i4"))
 
 
 def _users(function: Callable[..., Any], params: Params, batch: Batch) -> Params:
