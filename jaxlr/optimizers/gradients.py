@@ -155,7 +155,7 @@ def _compare(
         gap = jnp.maximum(0, gap - 2 * float(info.eps) * size)
     gap = jnp.where(jnp.isnan(gap), jnp.inf, gap)
     estimate = (gap / leading).max().astype(gap.dtype)
-    scale = leading.max() / ((len(batch.y) + 10) * jnp.finfo(gap.dtype).eps)  # See `leading_bound`.
+    scale = jnp.max(leading) / ((len(batch.y) + 10) * jnp.finfo(gap.dtype).eps)
     is_close = gap.max() <= COARSEST_RESOLUTION * scale
 
     def exact() -> tuple[Array, Array]:
