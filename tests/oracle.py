@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import numpy as np
+import scipy.sparse
 from scipy.optimize import linprog
 from scipy.special import logsumexp, softmax
 
@@ -26,6 +27,11 @@ def draw(n, d, n_classes, seed=0, raw=False, signal=1.0):
 def full_logits(params, X, offset=0.0):
     z = X @ np.asarray(params[0], float) + params[1] + offset
     return np.stack([0 * z, z], 1) if z.ndim == 1 else z
+
+
+def draw_sparse(shape, density):
+    values = np.random.default_rng(0).random(shape) / density
+    return scipy.sparse.csr_array(values * (values < 1))
 
 
 def objective(params, X, y, l2=0.0, l1=0.0, weight=1.0, offset=0.0):
@@ -71,7 +77,8 @@ def optimum(X, y, l2=0.0, weight=None):
         step = np.linalg.solve(H, g.T.ravel()).reshape(K - 1, -1).T
         if np.vdot(g, step) < 1e-14 * value(W):
             return value(W - step)
-        W = W - step * next(t for t in 0.5 ** np.arange(60) if value(W - t * step) <= value(W))
+        highest = value(W) * (1 + 1e-11)  # Rounding hides the last steps' decrease.
+        W = W - step * next(t for t in 0.5 ** np.arange(60) if value(W - t * step) <= highest)
     raise AssertionError("the oracle did not converge")
 
 

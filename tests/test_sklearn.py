@@ -15,7 +15,6 @@ from jaxlr.data import iris, standardize
 from jaxlr.sklearn import LogisticRegression
 
 # From version 1.10, the peer prefers alpha = 1 / C.
-pytestmark = pytest.mark.filterwarnings("ignore:'C' was deprecated:FutureWarning")
 
 
 def test_it_passes_scikit_learns_own_checks():

@@ -241,7 +241,8 @@ import time
 from jaxlr.fitting.atomic import replacing
 with replacing("out"):
     print(flush=True)
-    time.sleep(60)
+    for _ in range(6000):  # A signal that another thread takes does not end a sleep.
+        time.sleep(0.01)
 """
 
 

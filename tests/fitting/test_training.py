@@ -33,7 +33,7 @@ def values(fit):
         (T_X, 1 - T_Y, {"classes": [1, 0]}),
         (T_X, T_Y + 0.5, {"classes": [0.5, 1.5]}),
         (T_X.astype(bool), pd.Series([("a", 1), ("b", 2)]).iloc[T_Y], {}),
-        (T_X.astype(np.uint8), np.datetime64("2020-01-01") + T_Y, {}),
+        (T_X.astype(np.uint8), np.datetime64("2020-01-01") + T_Y.astype("m8[D]"), {}),
         (jax.device_put(T_X.astype(np.int32)), T_Y.tolist(), {}),
         (np.r_[T_X, [[1e9]]], [*T_Y, 7], {"sample_weight": [1] * 8 + [0]}),
     ],

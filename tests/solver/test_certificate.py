@@ -185,7 +185,7 @@ def test_thousands_of_levels_are_separated_by_the_pure_ones_and_the_rest_are_rig
 
 @pytest.mark.filterwarnings("ignore::jaxlr.DependenceWarning")
 def test_unpenalised_words_are_separated_though_some_documents_conflict():
-    X = scipy.sparse.random_array((1500, 6000), density=0.005, rng=0, format="csr")
+    X = oracle.draw_sparse((1500, 6000), 0.005)
     y = np.random.default_rng(0).integers(2, size=1500)
     with pytest.warns(jaxlr.SeparationWarning, match="set l2 above 0"):
         fit = jaxlr.train(scipy.sparse.vstack([X, X[:20]]), np.r_[y, 1 - y[:20]], reduction="sum")

@@ -3,14 +3,13 @@
 import numpy as np
 import optax
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 
 import jaxlr
 from tests import oracle
-from tests.oracle import draw
+from tests.oracle import draw, draw_sparse
 
 
 def assert_stationary(fit, X, y, l1, l2=0.0):
@@ -48,7 +47,7 @@ def test_raw_breast_cancer_with_a_repeated_column():
 
 
 def test_sparse_input():
-    X = scipy.sparse.random_array((1000, 2000), density=0.01, rng=0, format="csr")
+    X = draw_sparse((1000, 2000), 0.01)
     y = (X @ np.random.default_rng(0).normal(size=2000) > 0).astype(int)
     assert_stationary(jaxlr.train(X, y, l1=3e-4), X, y, 3e-4)
 
