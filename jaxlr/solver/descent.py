@@ -79,8 +79,12 @@ def descend(
     tol: float,
     sample: Table | None = None,
     curvature: Curvature | None = None,
+    plain: bool = True,
 ) -> Iterator[Descent]:
-    """Yields the start and then each step, until none helps. `tol` tells what is worth buying."""
+    """Yields the start and then each step, until none helps. `tol` tells what is worth buying.
+
+    If the objective is not the `plain` loss and penalty, secants must learn what the Hessian lacks.
+    """
     penalty, memory = problem.penalty, costs.secant_memory(problem)
     schedule, options = (
         Schedule(costs.step_cost(problem)),
@@ -102,7 +106,7 @@ def descend(
                 schedule.measured(best),
             )
             model = preconditioner(curvature, penalty)
-            if best.form is FullHessian or not accepted:  # Old secants would only spoil it.
+            if (plain and best.form is FullHessian) or not accepted:  # Secants would spoil it.
                 state = state._replace(secants=())
             direction = search_direction(problem, state, model)
         assert curvature is not None

@@ -90,7 +90,7 @@ def _run(problem: Problem, goal: Goal, start: np.ndarray, known: list[Iterate]) 
     aim, run = goal.tol**2 if goal.settle else goal.tol / 4, []
     if not np.isfinite(first.at.value):
         return [Iterate(*first[:2])]
-    for state, _, direction, *_ in islice(descend(problem, first, aim), MAX_STEPS + 1):
+    for state, _, direction, *_ in islice(descend(problem, first, aim, plain=False), MAX_STEPS + 1):
         status = "converged" if direction.decrease < goal.tol / 4 * size else None
         run.append(Iterate(*state[:2], status=status))  # type: ignore[arg-type]
         reach = abs(direction.step).max()
