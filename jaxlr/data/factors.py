@@ -11,6 +11,7 @@ from jaxlr.readers.matching import UNKNOWN, in_order, match
 __all__ = ["MISSING", "UNKNOWN", "Factor", "factorize", "in_order", "items", "match"]
 
 MISSING = -1  # The code of a missing value.
+_FEW_VALUES = 10  # Up to here, one comparison for each value is quicker than `bincount`.
 
 
 class Factor(NamedTuple):
@@ -26,11 +27,17 @@ class Factor(NamedTuple):
 
     def totals(self, weight: np.ndarray | None) -> dict[Hashable, float]:
         """The weight that each value carries. Missing values count under None."""
-        sums = np.bincount(self.codes + 1, weight, len(self.values) + 1).tolist()
-        return dict(zip([None, *items(self.values)], sums, strict=True))
+        if weight is None and len(self.values) <= _FEW_VALUES:
+            codes = range(MISSING, len(self.values))
+            sums = np.array([np.count_nonzero(self.codes == code) for code in codes])
+        else:
+            sums = np.bincount(np.add(self.codes, 1, dtype=np.intp), weight, len(self.values) + 1)
+        return dict(zip([None, *items(self.values)], sums.tolist(), strict=True))
 
     def recoded(self, positions: Sequence[int], missing: int = MISSING) -> np.ndarray:
         """The codes after value i moves to `positions[i]`."""
+        if [missing, *positions] == list(range(MISSING, len(positions))):
+            return self.codes
         return np.array([*positions, missing], np.int32).take(self.codes)
 
 
@@ -47,8 +54,11 @@ def factorize(values: Any) -> Factor:
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf" and len(values):
         array = np.asarray(values)
         low, high = array.min().item(), array.max().item()
-        if -1000 <= low <= high <= 10_000 and ((codes := array.astype(np.int32)) == array).all():
-            return Factor(codes - int(low), np.arange(low, high + 1).astype(array.dtype))
+        if -1000 <= low <= high <= 10_000:
+            codes = array.astype(np.int32)
+            if array.dtype.kind != "f" or (codes == array).all():
+                codes -= int(low)
+                return Factor(codes, np.arange(low, high + 1).astype(array.dtype))
     import pandas as pd
 
     codes, uniques = pd.factorize(values)

@@ -155,7 +155,7 @@ def class_indices(
     labels: Factor, classes: np.ndarray, weight: np.ndarray | None = None, index: Any = None
 ) -> np.ndarray:
     """Each row's position in `classes`. A row of weight 0 may have any label."""
-    indices = labels.recoded(match(items(labels.values), items(classes)), missing=UNKNOWN)
+    indices = labels.recoded(match(items(labels.values), items(classes)))
     if indices.min(initial=0) >= 0:
         return indices
     unknown = (indices < 0) if weight is None else (indices < 0) & (weight > 0)

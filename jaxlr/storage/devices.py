@@ -35,6 +35,13 @@ def _rows(X: Matrix, index: Array) -> Matrix:
     return X.rows(index)
 
 
+def _weight_of(shard: Batch) -> Array:
+    """In float64. Ones are made on the device, and not sent there."""
+    if shard.weight is None:
+        return jax.numpy.ones(len(shard.y), float, device=device_of(shard))
+    return shard.weight.astype(float)
+
+
 def device_of(shard: Batch) -> jax.Device:
     """Where a shard's X is."""
     (device,) = jax.tree.leaves(shard.X)[0].devices()
@@ -104,9 +111,9 @@ class DeviceTable:
     @cached_property
     def _placed(self) -> list[Batch]:
         """The shards with their labels and weights beside X."""
-        weighted = (times_weight(shard, np.ones(len(shard.y))) for shard in self.shards)
         with jax.enable_x64(True):
-            return [jax.device_put(shard, device_of(shard)) for shard in weighted]
+            shards = [jax.device_put(shard, device_of(shard)) for shard in self.shards]
+            return [shard._replace(weight=_weight_of(shard)) for shard in shards]
 
     @staticmethod
     def _take(shard: Batch, index: np.ndarray) -> Batch:

@@ -29,6 +29,10 @@ _THREAD_NANOSECONDS = 250_000  # Less work than this does not repay waking a thr
 _RARE_ROWS = 40  # With fewer in a sample, a column's curvature is off by a fifth or more.
 _CONVERTED_VALUES = 2**20  # A table this small is scaled and widened once, and not at each pass.
 
+# In a new process, glibc gives each block's temporaries back to the system, and faults them in
+# again for the next. Once a larger array has been freed, it keeps them: see mallopt(3).
+np.empty(30 * 2**20, np.uint8)
+
 
 @dataclass(frozen=True)
 class HostTable:
