@@ -103,6 +103,6 @@ def on_a_mesh():
 
 def test_results_do_not_depend_on_a_mesh():
     code = "from tests.test_jax_settings import on_a_mesh; on_a_mesh()"
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
     root = Path(__file__).parents[1]
     subprocess.run([sys.executable, "-c", code], check=True, cwd=root, env=environment)

@@ -111,7 +111,7 @@ def test_a_model_saved_from_python_works_too(jaxlr_, people):
 
 
 def python(*arguments):
-    settings = {"PYTHONPATH": str(Path(jaxlr.__file__).parents[1])}
+    settings = {"PYTHONPATH": os.pathsep.join([str(Path(jaxlr.__file__).parents[1]), *sys.path])}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen([sys.executable, *arguments], env=os.environ | settings, **pipes)
 
