@@ -29,6 +29,7 @@ HEADER = (
 TOLERANCES = [10 ** (-k / 2) for k in range(2, 23)]
 LONGEST_SECONDS = 15
 _TURNS = 3
+_LABEL_BACKGROUND = {"color": "white", "pad": 0}
 _PEER_IMPORTS = {"glum": "glum", "skglm": "skglm", "statsmodels": "statsmodels.api"}
 
 
@@ -283,7 +284,7 @@ def draw_chart(rows: list[Row], path: Path) -> None:
     for shift, (label, name, colour) in zip((0.2, -0.2), series, strict=True):
         ratios = [getattr(row, name) for row in rows]
         bars = ax.barh(places + shift, ratios, 0.4, color=colour, label=label)
-        ax.bar_label(bars, fmt="%.1f×", padding=3, fontsize=8)
+        ax.bar_label(bars, fmt="%.1f×", padding=3, fontsize=8, bbox=_LABEL_BACKGROUND)
     ax.set_yticks(places, [row.name for row in rows])
     ax.legend(frameon=False)
     ax.axvline(1, color="black", linewidth=1)
