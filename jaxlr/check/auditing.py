@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxlr.check.arrays import Unusable
 from jaxlr.check.case import Case
-from jaxlr.check.comparison import Trial, compare
+from jaxlr.check.comparison import Trial, run_trial
 from jaxlr.check.gradients import report
 from jaxlr.check.layouts import Layout, textbook_of
 from jaxlr.check.losses import RowLoss, UnfitLoss
@@ -30,7 +30,7 @@ from jaxlr.check.regimes import (
 )
 from jaxlr.check.results import AuditResult
 from jaxlr.check.subject import Subject, keywords, subject_of
-from jaxlr.check.verdict import telling
+from jaxlr.check.verdict import worst_last
 from jaxlr.model.objective import Reduction, require_reduction
 
 
@@ -95,7 +95,7 @@ def audit(
         rng = np.random.default_rng([seed, place])
         cases = (draw(rng=rng, **setting) for setting in settings)
         try:
-            trials[name] = [compare(subject, c, strict) for c in cases if is_representable(c)]
+            trials[name] = [run_trial(subject, c, strict) for c in cases if is_representable(c)]
         except UnfitLoss:  # The loss has the number of classes built in, or needs hard labels.
             untested.append(name)
     return _summary(subject, {k: found for k, found in trials.items() if found}, untested)
@@ -155,10 +155,10 @@ def _summary(
 ) -> AuditResult:
     """A regime is known by its first failure, or else by its sharpest trial."""
     shown = {
-        name: next((c for c in found if c.verdict == "fail"), None) or min(found, key=telling)
+        name: next((c for c in found if c.verdict == "fail"), None) or min(found, key=worst_last)
         for name, found in trials.items()
     }
-    worst = max(shown.values(), key=telling)
+    worst = max(shown.values(), key=worst_last)
     # Only the first failure is shrunk: each new shape may cost the function a compilation.
     regimes = {name: report(subject, c, name, shrink=c is worst) for name, c in shown.items()}
     counts = {name: Counter(sorted(c.verdict for c in found)) for name, found in trials.items()}

@@ -25,7 +25,7 @@ from jaxlr.check.precise import (
 )
 from jaxlr.check.pytrees import Flat, flatten, require_finite
 from jaxlr.check.results import AutodiffResult
-from jaxlr.check.verdict import Comparison, Entry, coarsest_resolution, telling
+from jaxlr.check.verdict import Comparison, Entry, coarsest_resolution, worst_last
 
 VectorFunction = Callable[[jax.Array], jax.Array]
 
@@ -71,7 +71,7 @@ def check_autodiff(
         found = dict(_modes(of_vector, jnp.array(x), order, point.name, rng))
     if not found:
         raise ValueError("JAX can differentiate f in neither forward nor reverse mode")
-    mode = max(found, key=lambda mode: telling(found[mode].comparison))
+    mode = max(found, key=lambda mode: worst_last(found[mode].comparison))
     comparison, worst, cause, reference = found[mode]
     verdicts = {mode: finding.comparison.verdict for mode, finding in found.items()}
     return AutodiffResult(
@@ -144,7 +144,7 @@ def _modes(
                 findings = [_judge(g, x, mode, seed, names, scale) for seed in seeds]
             except NotImplementedError:
                 continue
-            finding = max(findings, key=lambda finding: telling(finding.comparison))
+            finding = max(findings, key=lambda finding: worst_last(finding.comparison))
             yield label, finding
             if finding.comparison.verdict != "fail":
                 level[label] = partial(_claim, g, mode, seeds[0])

@@ -10,7 +10,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlr.check.comparison import Trial, compare
+from jaxlr.check.comparison import Trial, run_trial
 from jaxlr.check.matrices import (
     Matrices,
     gradient,
@@ -81,7 +81,7 @@ def _milder(subject: Subject, c: Trial) -> Trial:
     if "offset" in subject.takes and "offset" in case.options:
         case = case.with_options(offset=milder(case.options["offset"]))
     change = {"params": Params(*map(milder, case.params))} if case.params else {"X": milder(case.X)}
-    return compare(subject, case._replace(**change), c.strict)
+    return run_trial(subject, case._replace(**change), c.strict)
 
 
 def _not_finite(c: Trial, mild: Trial) -> str:

@@ -11,7 +11,7 @@ from jaxlr.check.case import Case
 from jaxlr.check.matrices import Matrices, logits, matrices
 from jaxlr.check.subject import Subject
 from jaxlr.check.tolerance import tolerance
-from jaxlr.check.verdict import Comparison, Verdict, telling
+from jaxlr.check.verdict import Comparison, Verdict, worst_last
 from jaxlr.model.rounding import BLOCK_ROWS
 
 _MAX_LONG_DOUBLE_PRODUCTS = 20_000_000  # It has no BLAS.
@@ -35,7 +35,7 @@ class Trial(Comparison):
         return "fail" if self.fault else super().verdict
 
 
-def compare(subject: Subject, case: Case, strict: bool, m: Matrices | None = None) -> Trial:
+def run_trial(subject: Subject, case: Case, strict: bool, m: Matrices | None = None) -> Trial:
     """Calls the function on the case, and judges it against the gradient of `m`."""
     products = len(case.X) * case.variable.size if case.params else case.X.size
     wide = case.dtype == float and products <= _MAX_LONG_DOUBLE_PRODUCTS
@@ -90,11 +90,11 @@ def sharpened(subject: Subject, whole: Trial) -> Trial:
         blocks.append(block)
     kept, X = rows[_evenly_spaced(len(rows) - 1, BLOCK_ROWS)], np.zeros_like(case.X)
     X[kept] = case.X[kept]
-    thinned = compare(subject, case._replace(X=X), whole.strict)
+    thinned = run_trial(subject, case._replace(X=X), whole.strict)
     if thinned.verdict == "fail" and np.isfinite(thinned.got).all():
         return replace(thinned, alteration=f", X zeroed outside {len(kept)} rows")
     # The blocks vouch for the formula, and the whole for no more than its error shows.
-    seen = abs(whole.got - whole.expected) + max(blocks, key=telling).resolution * whole.scale
+    seen = abs(whole.got - whole.expected) + max(blocks, key=worst_last).resolution * whole.scale
     return replace(whole, bound=np.minimum(whole.bound, seen))
 
 
@@ -111,6 +111,6 @@ def _compare_block(subject: Subject, whole: Trial, index: np.ndarray) -> Trial:
     alone = matrices(part)
     share = alone._replace(weight=m.weight[index])
     readings = (alone, share, share._replace(l2=m.l2 * len(index) / len(m.A)))
-    trials = (compare(subject, part, whole.strict, reading) for reading in readings)
+    trials = (run_trial(subject, part, whole.strict, reading) for reading in readings)
     first = next(trials)
     return next((c for c in chain([first], trials) if c.verdict != "fail"), first)

@@ -26,7 +26,7 @@ from jaxlr.check.causes import KINK, ROUGH, common_factor
 from jaxlr.check.precise import random_signs
 from jaxlr.check.pytrees import Flat, flatten, require_finite
 from jaxlr.check.results import DerivativeResult
-from jaxlr.check.verdict import Comparison, telling
+from jaxlr.check.verdict import Comparison, worst_last
 
 _MAX_LINES = 32
 
@@ -179,7 +179,7 @@ def deciding(lines: list[Line]) -> Line:
     """The narrowest line that fails, or else a kink, or else the coarsest line."""
     if failures := [line for line in lines if line.verdict == "fail"]:
         return max(failures, key=lambda line: (-len(line.index), line.excess.max()))
-    return max(lines, key=lambda line: (line.found.is_kink.any(), telling(line)))
+    return max(lines, key=lambda line: (line.found.is_kink.any(), worst_last(line)))
 
 
 def _result(

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from jaxlr.check.arrays import entry_name
 from jaxlr.check.case import Case, checked_case
 from jaxlr.check.causes import explain
-from jaxlr.check.comparison import Trial, compare, sharpened
-from jaxlr.check.layouts import Layout, as_rows, from_pair, from_textbook, textbook_of
+from jaxlr.check.comparison import Trial, run_trial, sharpened
+from jaxlr.check.layouts import Layout, flatten_batch_axes, from_pair, from_textbook, textbook_of
 from jaxlr.check.losses import UnfitLoss, require_separate_rows
 from jaxlr.check.regimes import regime_of
 from jaxlr.check.results import GradientResult
@@ -95,7 +95,7 @@ def check_logit_gradient(
     if not (shape := tuple(np.shape(logits))):
         raise ValueError("logits is one number, but must have shape (n,) or (..., classes)")
     given = {"logits": logits, "y": y} | loss_options
-    options = {name: as_rows(values, shape) for name, values in given.items()}
+    options = {name: flatten_batch_axes(values, shape) for name, values in given.items()}
     case = checked_case(None, options.pop("logits"), options.pop("y"), options)
     return _check(subject_of(fn, given, logits), case, strict, shrink)
 
@@ -129,7 +129,7 @@ def assert_gradient(
 
 @np.errstate(all="ignore")  # An overflow is judged by its effect on the answer.
 def _check(subject: Subject, case: Case, strict: bool, shrink: bool) -> GradientResult:
-    whole = compare(subject, case, strict)
+    whole = run_trial(subject, case, strict)
     if whole.matrices.loss:
         require_separate_rows(whole.matrices.loss)
     return report(subject, sharpened(subject, whole), regime_of(whole), shrink)
@@ -167,7 +167,7 @@ def _reproducer(subject: Subject, failure: Trial, cause: str | None) -> Case:
 
     def fails(case: Case) -> bool:
         try:
-            c = compare(subject, case, failure.strict)
+            c = run_trial(subject, case, failure.strict)
         except UnfitLoss:  # The loss has the number of classes built in.
             return False
         if c.verdict != "fail" or np.isfinite(c.got).all() != np.isfinite(failure.got).all():

@@ -91,7 +91,7 @@ def from_textbook(W: Any, A: Any, Y: Any, layout: Layout) -> tuple[Params, Any, 
     return textbook.params(W), np.delete(A, column, 1), _flat(Y), textbook
 
 
-def as_rows(values: Any, logits_shape: tuple[int, ...]) -> Any:
+def flatten_batch_axes(values: Any, logits_shape: tuple[int, ...]) -> Any:
     """Logits, or an array that goes with them, with (batch, position, …) as one axis of rows."""
     leading = logits_shape[:-1]
     if len(leading) > 1 and np.shape(values)[: len(leading)] == leading:

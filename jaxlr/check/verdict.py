@@ -69,7 +69,7 @@ def coarsest_resolution(dtype: DTypeLike) -> float:
     return max(COARSEST_RESOLUTION, 4 * float(jnp.finfo(dtype).eps))
 
 
-def telling(c: Comparison) -> tuple[bool, bool, float]:
+def worst_last(c: Comparison) -> tuple[bool, bool, float]:
     """A sort key: passes, then inconclusive ones, each from sharp to coarse, and then failures."""
     fails = c.verdict == "fail"
     return fails, c.verdict == "inconclusive", 0 if fails else c.resolution

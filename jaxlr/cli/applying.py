@@ -19,7 +19,7 @@ from jaxlr.readers.head import values_as_header
 from jaxlr.readers.libsvm import SparseTable
 from jaxlr.readers.options import Habits, ReadOptions
 from jaxlr.readers.raw import Raw
-from jaxlr.readers.reading import follow
+from jaxlr.readers.reading import read_by_rules
 from jaxlr.readers.records import column_names, find_names, padding
 
 
@@ -70,7 +70,7 @@ class Application(NamedTuple):
             categorical=[name for name, rule in rules.items() if rule.known],
             verbatim=[name for name, rule in rules.items() if rule.kind == "verbatim"],
         )
-        return follow(self.raw, rules, options)
+        return read_by_rules(self.raw, rules, options)
 
     def _needed(self) -> list[str]:
         """The model's columns, with "e" for "e[0]", "e[1]", ... where the file has such vectors."""

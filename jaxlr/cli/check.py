@@ -11,14 +11,14 @@ import jaxlr
 from jaxlr.check import check_gradient
 from jaxlr.cli import report
 from jaxlr.cli.labelled import Labelled, read_labelled
-from jaxlr.data.census import settle_schema
 from jaxlr.data.chunks import read_chunk
 from jaxlr.data.encoding import Encoder
 from jaxlr.data.preparation import standardize
+from jaxlr.data.statistics import settle_schema
 from jaxlr.model.params import Params, class_shape
 
 # Rows × coefficients. The reference is slow, so a larger table is sampled.
-_MOST_PRODUCTS = 5_000_000
+_MAX_PRODUCTS = 5_000_000
 _GRADIENTS = {"manual": jaxlr.manual_gradient, "autodiff": jaxlr.autodiff_gradient}
 
 
@@ -38,7 +38,7 @@ def run(args: Namespace) -> int:
         verdicts.add("fail")
     verdict = next(worst for worst in ("fail", "inconclusive", "pass") if worst in verdicts)
     data = {"verdict": verdict, "rows": len(X), "terms": X.shape[1], "points": points}
-    report.show(data if args.json else _lines(data, labelled.census.n_rows))
+    report.show(data if args.json else _lines(data, labelled.stats.n_rows))
     return int(verdict != "pass")
 
 
@@ -48,8 +48,8 @@ def _design(
     """Standardised numbers and one indicator a level, as the pure functions take them."""
     (given,) = labelled.parts()
     chunk = read_chunk(given, args.missing, soft=False)
-    schema, n = settle_schema(labelled.census, args.missing, None), chunk.features.n_rows
-    most = max(20, _MOST_PRODUCTS // (schema.n_terms * len(labelled.classes)))
+    schema, n = settle_schema(labelled.stats, args.missing, None), chunk.features.n_rows
+    most = max(20, _MAX_PRODUCTS // (schema.n_terms * len(labelled.classes)))
     rows, numeric = np.sort(random.permutation(n)[:most]), chunk.features.numeric
     batch = Encoder(schema, labelled.classes).batch(chunk.rows(rows))
     X = np.zeros((len(rows), schema.n_terms))

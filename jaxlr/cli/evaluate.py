@@ -17,7 +17,7 @@ from jaxlr.readers.records import find_names
 
 def run(args: Namespace) -> int:
     """Runs the command."""
-    require_safe(pictures.prepare(args), [args.model, args.file])
+    require_safe(pictures.check_outputs(args), [args.model, args.file])
     application = open_application(args)
     fit, (roles, parts) = application.fit, _labelled_parts(application, args)
     args.clusters = application.remembered.get("clusters")

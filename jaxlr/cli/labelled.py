@@ -10,7 +10,6 @@ import pandas as pd
 from jaxlr.cli.files import reading_options
 from jaxlr.cli.messages import worded
 from jaxlr.cli.row_names import row_naming
-from jaxlr.data.census import Census, require_usable, take_census
 from jaxlr.data.chunks import Given, read_chunk
 from jaxlr.data.examples import IRIS
 from jaxlr.data.expressions import ColumnName, columns_in, pieces
@@ -19,6 +18,7 @@ from jaxlr.data.features import Features, require_size
 from jaxlr.data.formula_syntax import read_formula
 from jaxlr.data.labels import as_classes, infer_classes
 from jaxlr.data.schema import Missing
+from jaxlr.data.statistics import TableStatistics, require_usable, statistics_of
 from jaxlr.errors import DataError, Fault, listing, place
 from jaxlr.readers.cells import is_code, truth
 from jaxlr.readers.formats import open_file
@@ -69,7 +69,7 @@ class Labelled(NamedTuple):
     parts: Parts
     roles: Roles
     classes: np.ndarray
-    census: Census
+    stats: TableStatistics
     left_out: dict[str, str]  # The reason for each column that was left out unasked.
     notes: list[str]
     habits: Habits = Habits()
@@ -107,10 +107,10 @@ def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
         parts = kept_unless_streamed(lambda: map(roles.split, table.chunks(left_out)), stream)
     except DataError as error:  # A stray row shows in other columns too, which name it better.
         raise DataError([*table.problems, *error.problems]) from error
-    census, classes = _checked(parts, args.missing, table.problems, roles.target)
-    if not (census.layout.names or formula):
+    stats, classes = _checked(parts, args.missing, table.problems, roles.target)
+    if not (stats.layout.names or formula):
         raise ValueError(f"the table has no column but {roles.target!r}; is --separator needed?")
-    levels = _levels(census, references, find_names(options.categorical, names))
+    levels = _levels(stats, references, find_names(options.categorical, names))
     subtracted = [name for name in named if name not in used]  # As in "y ~ . - id".
     ordered = kept_unless_streamed(
         lambda: (_completed(p, levels, subtracted) for p in parts()), stream
@@ -120,7 +120,7 @@ def read_labelled(args: Namespace, stream: bool = False) -> Labelled:
     unused = pd.Index(free).difference(used, sort=False).tolist()
     notes = [*_left_out_notes(left_out, unused, args), *raw.notes]
     notes += [worded(note, args) for note in table.notes]
-    return Labelled(ordered, roles, classes, census, left_out, notes, raw.habits, clusters=clusters)
+    return Labelled(ordered, roles, classes, stats, left_out, notes, raw.habits, clusters=clusters)
 
 
 def _left_out_notes(left_out: dict[str, str], unused: list[str], args: Namespace) -> Iterator[str]:
@@ -150,11 +150,11 @@ def _sparse(table: SparseTable, args: Namespace) -> Labelled:
         raise ValueError("jaxlr check needs dense columns, which a LIBSVM file does not have")
     names = tuple(f"x{index}" for index in range(first, table.X.shape[1]))
     given = Given(Features(names, table.X[:, first:], {}), table.y)
-    census = _census([given], args.missing)
-    require_usable(census)
-    classes = infer_classes(census.labels.weights, census.n_rows, False, "the label")
+    stats = _statistics([given], args.missing)
+    require_usable(stats)
+    classes = infer_classes(stats.labels.weights, stats.n_rows, False, "the label")
     classes = _positive_last(classes, args.positive)
-    return Labelled([given].copy, roles, classes, census, {}, [], first_index=first)
+    return Labelled([given].copy, roles, classes, stats, {}, [], first_index=first)
 
 
 def kept_unless_streamed(
@@ -250,38 +250,38 @@ def _cluster_ids(column: pd.Series) -> pd.Series:
 
 def _checked(
     parts: Parts, missing: Missing, earlier: list[Fault], target: str
-) -> tuple[Census, np.ndarray]:
-    """The census and the classes, unless reading, the features or the labels have a problem."""
+) -> tuple[TableStatistics, np.ndarray]:
+    """The statistics and the classes, unless reading, the features or the labels have a problem."""
     if all(part.y.isna().all() for part in parts()):
         raise ValueError(f"the target, column {target!r}, has no values")
-    census, empty = _census(parts(), missing), _empty_columns(parts())
+    stats, empty = _statistics(parts(), missing), _empty_columns(parts())
     blank = (Fault("empty", n, f"column {n!r} has no values", "", (dropping(n),)) for n in empty)
     problems = [*earlier, *blank]
-    labels, name = census.labels, f"column {target!r}"
+    labels, name = stats.labels, f"column {target!r}"
     try:
-        if census.n_rows or not problems:
-            require_usable(census)
+        if stats.n_rows or not problems:
+            require_usable(stats)
     except DataError as error:
         problems += [problem for problem in error.problems if problem.column not in empty]
     try:
-        if census.has_trials:
+        if stats.has_trials:
             classes = np.arange(2)
-        elif census.n_rows:
-            classes = infer_classes(labels.weights, census.n_rows, labels.declared, name)
+        elif stats.n_rows:
+            classes = infer_classes(labels.weights, stats.n_rows, labels.declared, name)
     except DataError as error:
         problems += error.problems
     if problems:
         raise DataError(problems)
     whole = [int(c) if isinstance(c, float) and c.is_integer() else c for c in items(classes)]
-    return census, as_classes(whole)
+    return stats, as_classes(whole)
 
 
-def _census(parts: Iterable[Given], missing: Missing) -> Census:
-    counts = (take_census(read_chunk(part, missing, soft=False)) for part in parts)
-    census = next(counts)
-    while not census.problems and (later := next(counts, None)):
-        census = census.merged(later)
-    return census
+def _statistics(parts: Iterable[Given], missing: Missing) -> TableStatistics:
+    counts = (statistics_of(read_chunk(part, missing, soft=False)) for part in parts)
+    stats = next(counts)
+    while not stats.problems and (later := next(counts, None)):
+        stats = stats.merged(later)
+    return stats
 
 
 def _empty_columns(parts: Iterable[Given]) -> list[str]:
@@ -301,11 +301,11 @@ def _position(wanted: str, values: list[Any], whose: str) -> int:
 
 
 def _levels(
-    census: Census, references: dict[str, str], unordered: list[str]
+    stats: TableStatistics, references: dict[str, str], unordered: list[str]
 ) -> dict[str, list[Hashable]]:
     """The levels of the whole file, each column's reference first."""
     levels = {}
-    for name, tally in census.levels.items():
+    for name, tally in stats.levels.items():
         values = [value for value in tally.rows if value is not None]
         levels[name] = values if tally.declared and name not in unordered else in_order(values)
     for name, level in references.items():

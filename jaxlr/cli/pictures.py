@@ -18,7 +18,7 @@ from jaxlr.fitting.result import Fit
 
 Drawing = tuple[str, Callable[[], Any]]  # A file's stem, and a function that gives the Axes.
 
-_MOST_RISKS = 4
+_MAX_RISKS = 4
 
 
 class Picture(NamedTuple):
@@ -29,7 +29,7 @@ class Picture(NamedTuple):
     png: bytes
 
 
-def prepare(args: Namespace) -> list[Path]:
+def check_outputs(args: Namespace) -> list[Path]:
     """Checks, before any work, that plots can be drawn, and gives the files they may replace."""
     if args.plots or getattr(args, "report", None):
         require("matplotlib", "--plots" if args.plots else "--report", "plot").use("agg")
@@ -52,7 +52,7 @@ def of_model(fit: Fit, summary: Any, X: Any) -> Iterator[Drawing]:
         if summary:
             yield "forest", partial(plot.forest, summary)
         yield "coefficients", partial(plot.coefficients, fit, standardized=fit.settings.standardize)
-    columns = () if X is None else fit.schema.inputs.numeric[:_MOST_RISKS]
+    columns = () if X is None else fit.schema.inputs.numeric[:_MAX_RISKS]
     for number, column in enumerate(columns, 1):
         yield f"risk_{number}", partial(plot.risk, summary or fit, X, column)
     for name in ("cv_curve", "penalty_path") if fit.cv else ():

@@ -17,7 +17,7 @@ from jaxlr.fitting.result import Fit
 
 Fact = tuple[str, str]  # A label and its text.
 
-_MOST_TERMS, _MOST_CLASSES = 120, 40
+_MAX_TERMS, _MAX_CLASSES = 120, 40
 _SCORE_NAMES = {"log_loss": "log-loss", "auc": "AUC", "brier": "Brier score", "f1": "F1"}
 
 
@@ -141,10 +141,10 @@ def coefficient_sections(fit: Fit, summary: Any = None) -> Iterator[Section]:
     if summary:
         yield Section("Coefficients and odds ratios", None, notes, summary)
         return
-    (names, values), classes = fit.contrasts(), items(fit.classes)[:_MOST_CLASSES]
-    if len(names) > _MOST_TERMS or len(fit.classes) > _MOST_CLASSES:
+    (names, values), classes = fit.contrasts(), items(fit.classes)[:_MAX_CLASSES]
+    if len(names) > _MAX_TERMS or len(fit.classes) > _MAX_CLASSES:
         notes.append(f"... --json has all {values.size:,} coefficients.")
-    names, values = names[:_MOST_TERMS], values[:_MOST_TERMS]
+    names, values = names[:_MAX_TERMS], values[:_MAX_TERMS]
     title = "Coefficients, in the file's own units"
     notes.insert(0, f"They are {fit.comparison()}.")
     with np.errstate(over="ignore"):
@@ -152,7 +152,7 @@ def coefficient_sections(fit: Fit, summary: Any = None) -> Iterator[Section]:
             both = np.column_stack([values, np.exp(values)])
             yield Section(title, tabulate(names, ["coef", "odds ratio"], both, ".5g"), notes)
             return
-        values = values[:, :_MOST_CLASSES]
+        values = values[:, :_MAX_CLASSES]
         ratios = np.exp(values[:, 1:] - values[:, :1])
     yield Section(title, tabulate(names, classes, values, ".5g"), notes)
     title = f"Odds ratios of each class against {classes[0]!r}"
@@ -221,7 +221,7 @@ def scores_sections(title: str, scores: Scores, args: Namespace) -> Iterator[Sec
     yield Section(
         title, tabulate(names, ["model", "majority-class baseline"], values, ".4f"), notes
     )
-    if len(classes) > _MOST_CLASSES:
+    if len(classes) > _MAX_CLASSES:
         yield Section("The confusion matrix is too large to print; --json has it.")
         return
     cells = tabulate(

@@ -27,23 +27,23 @@ _PASSED_ON = (
     "formula firth class_weight standardize intercept missing epochs batch_size tol gradient seed"
 )
 _USUAL_RATE = 0.1
-_MOST_STREAMED_LOGITS = 1_000_000
+_MAX_STREAMED_LOGITS = 1_000_000
 
 
 def run(args: Namespace) -> int:
     """Runs the command."""
     options = _train_options(args)
-    require_safe([args.model, args.report, *pictures.prepare(args)], [args.file or IRIS])
+    require_safe([args.model, args.report, *pictures.check_outputs(args)], [args.file or IRIS])
     labelled = read_labelled(args, args.stream)
     _require_two_classes(labelled.classes, args, options)
-    options["classes"], census = labelled.classes, labelled.census
+    options["classes"], stats = labelled.classes, labelled.stats
     declared: WeightKind | None = args.weight_kind or (
         "sampling" if args.cov == "sampling" else None
     )
-    options["weight_kind"] = kind = census.weight_kind(declared)
+    options["weight_kind"] = kind = stats.weight_kind(declared)
     held_out = _held_out_scores(labelled, args, options)
-    tell(f"training on all {census.n_rows:,} rows")
-    fit, caught = _fit(labelled.parts, census.sample_size(kind), args, options)
+    tell(f"training on all {stats.n_rows:,} rows")
+    fit, caught = _fit(labelled.parts, stats.sample_size(kind), args, options)
     warned = [_worded(warning, args) for warning in caught]
     for warning in warned:
         tell(f"warning: {warning}")
@@ -202,8 +202,8 @@ def _worded(warning: Any, args: Namespace) -> str:
 
 def _scored_share(labelled: Labelled, args: Namespace) -> float:
     """The share of rows to score: all, but for a long stream, as the AUC needs them in memory."""
-    logits = labelled.census.n_rows * (args.test_size or 1) * len(labelled.classes)
-    return min(1, _MOST_STREAMED_LOGITS / logits) if args.stream else 1
+    logits = labelled.stats.n_rows * (args.test_size or 1) * len(labelled.classes)
+    return min(1, _MAX_STREAMED_LOGITS / logits) if args.stream else 1
 
 
 def _scores(fit: Fit, parts: Parts, labelled: Labelled, args: Namespace) -> Scores:

@@ -56,7 +56,7 @@ def scale(x: np.ndarray, copies: np.ndarray, /) -> Basis:
 
 def poly(x: np.ndarray, copies: np.ndarray, /, degree: int = 1, raw: bool = False) -> Basis:
     """Polynomials that are orthonormal over the training rows, as R's are; or x, x², … if `raw`."""
-    _require_whole("degree", degree, 1, limits.MOST_DEGREE)
+    _require_whole("degree", degree, 1, limits.MAX_DEGREE)
     if raw:
         return Basis(np.zeros(1), 1.0, np.eye(degree + 1)[1:, :, None])
     _require_distinct(x, degree + 1)
@@ -78,7 +78,7 @@ def bs(
     upper_bound: float | None = None,
 ) -> Basis:
     """B-splines without the first, as R's. `df` puts df − degree knots at quantiles of x."""
-    _require_whole("degree", degree, 1, limits.MOST_DEGREE)
+    _require_whole("degree", degree, 1, limits.MAX_DEGREE)
     ends = _all_knots(x, copies, knots, df, degree, (lower_bound, upper_bound))
     unit = ends[-1] - ends[0]
     t, starts = np.pad(ends, degree, "edge"), ends[:-1]
@@ -150,12 +150,12 @@ def _all_knots(
     if inner is not None and df is not None:
         raise ValueError("give df or knots, not both")
     if inner is None:
-        _require_whole("df", df := max(least, 3) if df is None else df, least, limits.MOST_KNOTS)
+        _require_whole("df", df := max(least, 3) if df is None else df, least, limits.MAX_KNOTS)
         within = (low <= x) & (x <= high)
         _require_distinct(x[within], 2)
         shares = np.linspace(0, 1, df - least + 2)[1:-1]
         inner = _quantiles(x[within], None if copies is None else copies[within], shares)
-    _require_whole("the number of knots", np.size(inner), 0, limits.MOST_KNOTS)
+    _require_whole("the number of knots", np.size(inner), 0, limits.MAX_KNOTS)
     knots = np.r_[low, np.sort(np.array(inner, float), None), high]
     if not (np.diff(knots) > 0).all():
         raise ValueError(

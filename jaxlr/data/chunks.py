@@ -115,7 +115,7 @@ def read_chunk(given: Given, missing: Missing, soft: bool, layout: Layout | None
 def _refuse_oversized(given: Given, soft: bool) -> None:
     """Counts the classes first where X is so wide that naming its columns could be wasted work."""
     shape = getattr(given.X, "shape", [])
-    if len(shape) != 2 or shape[1] * limits.MOST_CLASSES <= limits.MOST_COEFFICIENTS:
+    if len(shape) != 2 or shape[1] * limits.MAX_CLASSES <= limits.MAX_COEFFICIENTS:
         return None
     n, weight = shape[0], given.sample_weight
     if soft:

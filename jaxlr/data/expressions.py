@@ -191,7 +191,7 @@ def columns_in(tree: Any) -> list[str]:
     return [part.name for part in walk(tree) if isinstance(part, ColumnName)]
 
 
-def evaluate(
+def evaluate_tree(
     tree: Any, columns: Mapping[str, Any], basis_for: Callable[[Call, np.ndarray], Basis]
 ) -> Any:
     """A column of numbers, `Categories`, or a list of columns. `basis_for` gives what a call such
@@ -200,11 +200,11 @@ def evaluate(
         return columns[tree.name] if isinstance(tree, ColumnName) else tree
     if tree.function in ("C", "offset"):
         raise ValueError(f"{tree.function}(...) cannot stand inside another function")
-    first = evaluate(tree.arguments[0], columns, basis_for)
+    first = evaluate_tree(tree.arguments[0], columns, basis_for)
     if tree.function in LEARNERS:
         values = basis_for(tree, x := as_number(first))(x)
         return values[0] if tree.function in ("center", "scale") else values
-    values = [first, *(evaluate(part, columns, basis_for) for part in tree.arguments[1:])]
+    values = [first, *(evaluate_tree(part, columns, basis_for) for part in tree.arguments[1:])]
     if tree.function in _COMPARISONS:
         return _compared(tree.function, *values)
     return (_PLAIN | _ARITHMETIC)[tree.function](*map(as_number, values))

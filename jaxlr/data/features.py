@@ -110,9 +110,9 @@ def _read_array(X: Any) -> Features:
 
 def require_size(n_terms: int, n_classes: int) -> None:
     """Refuses a model with too many coefficients."""
-    if (size := (n_terms + 1) * (1 if n_classes == 2 else n_classes)) > limits.MOST_COEFFICIENTS:
+    if (size := (n_terms + 1) * (1 if n_classes == 2 else n_classes)) > limits.MAX_COEFFICIENTS:
         text = f"{n_terms:,} terms and {n_classes:,} classes make {size:,} coefficients"
-        raise refusal("size", text, f"the limit is {limits.MOST_COEFFICIENTS:,}")
+        raise refusal("size", text, f"the limit is {limits.MAX_COEFFICIENTS:,}")
 
 
 def _has_devices() -> bool:

@@ -21,7 +21,7 @@ from jaxlr.data.expressions import (
     ColumnName,
     as_number,
     columns_in,
-    evaluate,
+    evaluate_tree,
     formula_error,
     parse,
     pieces,
@@ -172,7 +172,9 @@ class Formula:
         learned = iter(self.bases.get(text, ()))
         try:
             with np.errstate(all="ignore"):
-                return evaluate(self.variables[text], columns, learn or (lambda *_: next(learned)))
+                return evaluate_tree(
+                    self.variables[text], columns, learn or (lambda *_: next(learned))
+                )
         except (TypeError, ValueError, StopIteration) as error:
             raise formula_error(f"the formula cannot work out {text!r}: {error}") from error
 
@@ -204,10 +206,10 @@ class Formula:
         for term in self.terms:
             for firsts in _blocks(term, constant, spanned):
                 labels = [list(enumerate(self._labels(v)))[first:] for v, first in firsts.items()]
-                if len(products) + math.prod(map(len, labels)) > limits.MOST_FORMULA_COLUMNS:
+                if len(products) + math.prod(map(len, labels)) > limits.MAX_FORMULA_COLUMNS:
                     raise formula_error(
                         f"with {':'.join(term)!r}, the formula makes over "
-                        f"{limits.MOST_FORMULA_COLUMNS:,} numeric columns",
+                        f"{limits.MAX_FORMULA_COLUMNS:,} numeric columns",
                         "use fewer interactions, or merge levels",
                     )
                 for backwards in product(*labels[::-1]):  # The first variable changes fastest.

@@ -145,8 +145,8 @@ def infer_classes(
 
 
 def _within_limit(classes: np.ndarray, name: str) -> np.ndarray:
-    if len(classes) > limits.MOST_CLASSES:
-        fault = f"{name} has {len(classes):,} classes, and the limit is {limits.MOST_CLASSES:,}"
+    if len(classes) > limits.MAX_CLASSES:
+        fault = f"{name} has {len(classes):,} classes, and the limit is {limits.MAX_CLASSES:,}"
         raise DataError([Fault("classes", None, fault, "is it continuous, or an identifier?")])
     return classes
 

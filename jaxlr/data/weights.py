@@ -11,7 +11,7 @@ READ_AS = {
     "sampling": "sampling weights: a row is one observation",
 }
 
-_MOST_LISTED_COPIES = 2**21  # Bounds memory only: listing a copy takes about 50 bytes.
+_MAX_LISTED_COPIES = 2**21  # Bounds memory only: listing a copy takes about 50 bytes.
 
 
 def deal(
@@ -37,7 +37,7 @@ def deal(
     copies = np.minimum(np.ceil(weight), 2**53 if kind == "counts" else 1).astype(np.int64)
     sizes = np.bincount(strata, copies)
     smallest = np.argsort(sizes, kind="stable")
-    listed = np.isin(strata, smallest[sizes[smallest].cumsum() <= max(n, _MOST_LISTED_COPIES)])
+    listed = np.isin(strata, smallest[sizes[smallest].cumsum() <= max(n, _MAX_LISTED_COPIES)])
     rows = np.repeat(np.arange(n), copies * listed)
     parts = np.asarray(assign(strata[rows]) if len(rows) else [], np.int64)
     drawn = np.random.default_rng(seed).multinomial(copies[~listed], shares)

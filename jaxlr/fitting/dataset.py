@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlr.data.arrays import is_pandas, refuse_tracer
-from jaxlr.data.census import Census, require_usable, settle_schema, take_census, weighted_medians
 from jaxlr.data.chunks import Chunk, Given, read_chunk
 from jaxlr.data.encoding import Encoder, layout_of
 from jaxlr.data.factors import items, match
@@ -18,13 +17,20 @@ from jaxlr.data.formula_syntax import read_formula
 from jaxlr.data.frames import as_pandas
 from jaxlr.data.labels import class_factors, given_classes, infer_classes
 from jaxlr.data.schema import Schema
+from jaxlr.data.statistics import (
+    TableStatistics,
+    require_usable,
+    settle_schema,
+    statistics_of,
+    weighted_medians,
+)
 from jaxlr.data.weights import WeightKind
 from jaxlr.errors import DataError, Fault, listing
 from jaxlr.fitting import sources
 from jaxlr.fitting.options import Options
 from jaxlr.model.objective import Batch
 from jaxlr.storage.memory import HostTable
-from jaxlr.storage.table import Table, glimpse_rows, process_count
+from jaxlr.storage.table import Table, preview_rows, process_count
 
 _NO_CHUNKS = "the source gave no chunks, so there are no rows to train on"
 
@@ -34,7 +40,7 @@ class Dataset(NamedTuple):
 
     table: Table
     encoder: Encoder
-    census: Census
+    stats: TableStatistics
     class_totals: np.ndarray  # The weight of each class, class weights included.
     chunks: Callable[[], Iterable[Chunk]]  # Starts a pass over this process's checked rows.
     chunk: Chunk | None = None  # The checked rows, where they are all in host memory.
@@ -50,7 +56,7 @@ class Dataset(NamedTuple):
     def lightest(self) -> float:
         """A lower bound on the weights above 0."""
         factors = self.encoder.class_factors
-        return self.census.lightest * (1 if factors is None else factors[factors > 0].min())
+        return self.stats.lightest * (1 if factors is None else factors[factors > 0].min())
 
 
 def with_formula(given: Given, options: Options) -> Options:
@@ -69,7 +75,7 @@ def _formula(options: Options, encoder: Encoder | None) -> Formula | None:
     return options.formula if encoder is None else encoder.schema.formula
 
 
-def load(given: Given, options: Options, encoder: Encoder | None = None) -> Dataset:
+def load_dataset(given: Given, options: Options, encoder: Encoder | None = None) -> Dataset:
     """Reads the rows, learning the schema and the classes unless an `encoder` has them."""
     X = given.X
     refuse_tracer("X", X)
@@ -98,23 +104,23 @@ def load(given: Given, options: Options, encoder: Encoder | None = None) -> Data
 def _from_memory(given: Given, options: Options, encoder: Encoder | None) -> Dataset:
     layout, chunks = encoder and layout_of(encoder.schema), []
 
-    def count() -> Census:
+    def count() -> TableStatistics:
         chunks.append(read_chunk(given, options.missing, options.soft_labels, layout))
-        return take_census(chunks[0])
+        return statistics_of(chunks[0])
 
-    census, y = _everywhere(count), as_pandas(given.y)
+    stats, y = _everywhere(count), as_pandas(given.y)
     if options.soft_labels and options.classes is None and is_pandas(y, "DataFrame"):
         options = options._replace(classes=y.columns if y.shape[1] > 1 else None)
-    return from_chunk(chunks[0], census, options, encoder)
+    return from_chunk(chunks[0], stats, options, encoder)
 
 
 def from_chunk(
-    chunk: Chunk, census: Census, options: Options, encoder: Encoder | None = None
+    chunk: Chunk, stats: TableStatistics, options: Options, encoder: Encoder | None = None
 ) -> Dataset:
     """The dataset for checked rows in memory."""
-    encoder = encoder or _settle(census, options, chunk)
+    encoder = encoder or _settle(stats, options, chunk)
     table = HostTable(encoder.batch(chunk), len(encoder.classes))
-    return _dataset(table, encoder, census, [chunk].copy, chunk)
+    return _dataset(table, encoder, stats, [chunk].copy, chunk)
 
 
 def _from_stream(source: Callable[[], Any], options: Options, encoder: Encoder | None) -> Dataset:
@@ -125,27 +131,27 @@ def _from_stream(source: Callable[[], Any], options: Options, encoder: Encoder |
     firsts: list[Chunk] = []
     sizes: list[int] = []
 
-    def count() -> Census:
-        census = None
+    def count() -> TableStatistics:
+        stats = None
         for chunk in chunks():
-            census = take_census(chunk) if census is None else census.merged(take_census(chunk))
+            stats = statistics_of(chunk) if stats is None else stats.merged(statistics_of(chunk))
             sizes.append(n := chunk.features.n_rows)
             if not firsts and n and (chunk.weight is None or chunk.weight.any()):
-                firsts.append(chunk.rows(glimpse_rows(n, chunk.weight)))
-            if census.problems:
+                firsts.append(chunk.rows(preview_rows(n, chunk.weight)))
+            if stats.problems:
                 break
-        if census is None:
+        if stats is None:
             raise ValueError(_NO_CHUNKS)
-        return census
+        return stats
 
-    census = _everywhere(count)
-    settled = encoder or _settle(census, options)
+    stats = _everywhere(count)
+    settled = encoder or _settle(stats, options)
 
     def batches() -> Iterator[Batch]:
         return (settled.batch(chunk) for chunk in chunks() if chunk.features.n_rows)
 
     first_rows = HostTable(settled.batch(firsts[0]), len(settled.classes))
-    return _dataset(StreamTable(batches, sum(sizes), first_rows), settled, census, chunks)
+    return _dataset(StreamTable(batches, sum(sizes), first_rows), settled, stats, chunks)
 
 
 def _from_devices(given: Given, options: Options, encoder: Encoder | None) -> Dataset:
@@ -153,50 +159,50 @@ def _from_devices(given: Given, options: Options, encoder: Encoder | None) -> Da
 
     chunks = []
 
-    def count() -> Census:
+    def count() -> TableStatistics:
         for name, shard in sources.shards_of(given):
             with sources.located(name):
                 chunks.append(read_chunk(shard, options.missing, options.soft_labels))
                 if chunks[-1].features.problems:
                     raise DataError(chunks[-1].features.problems)
-        return reduce(Census.merged, map(take_census, chunks))
+        return reduce(TableStatistics.merged, map(statistics_of, chunks))
 
     if process_count() > 1 and given.X.is_fully_replicated and not given.X.is_fully_addressable:
         raise ValueError(
             "every process holds all of X, so rows would count twice; shard it by rows"
         )
-    census = _everywhere(count)
-    encoder = encoder or _settle(census, options)
+    stats = _everywhere(count)
+    encoder = encoder or _settle(stats, options)
     table = DeviceTable(tuple(map(encoder.batch, chunks)), len(encoder.classes))
-    return _dataset(table, encoder, census, chunks.copy)
+    return _dataset(table, encoder, stats, chunks.copy)
 
 
-def _everywhere(count: Callable[[], Census]) -> Census:
-    """The checked census of all processes."""
+def _everywhere(count: Callable[[], TableStatistics]) -> TableStatistics:
+    """The checked statistics of all processes."""
     if process_count() == 1:
-        census = count()
+        stats = count()
     else:
-        from jaxlr.fitting.exchange import pooled_census
+        from jaxlr.fitting.exchange import pooled_statistics
 
-        census = pooled_census(count)
-    require_usable(census)
-    return census
+        stats = pooled_statistics(count)
+    require_usable(stats)
+    return stats
 
 
-def _settle(census: Census, options: Options, chunk: Chunk | None = None) -> Encoder:
+def _settle(stats: TableStatistics, options: Options, chunk: Chunk | None = None) -> Encoder:
     """The classes and the schema. `chunk` is all the rows, where they are at hand."""
-    labels, soft = census.labels, options.soft_labels or census.has_trials
+    labels, soft = stats.labels, options.soft_labels or stats.has_trials
     if options.classes is not None:
         classes = given_classes(options.classes)
     elif soft:
         classes = given_classes(labels.weights)
     else:
-        classes = infer_classes(labels.weights, census.n_rows, labels.declared, census.label_name)
-    schema = settle_schema(census, options.missing, _medians(options, chunk))
+        classes = infer_classes(labels.weights, stats.n_rows, labels.declared, stats.label_name)
+    schema = settle_schema(stats, options.missing, _medians(options, chunk))
     if options.formula is not None:
-        schema = _learned(options.formula, schema, census.weight_kind(options.weight_kind), chunk)
+        schema = _learned(options.formula, schema, stats.weight_kind(options.weight_kind), chunk)
     require_size(schema.n_terms, len(classes))
-    totals = _class_totals(census, classes, soft)
+    totals = _class_totals(stats, classes, soft)
     return Encoder(schema, classes, class_factors(options.class_weight, classes, totals))
 
 
@@ -232,8 +238,8 @@ def _medians(options: Options, chunk: Chunk | None) -> np.ndarray | None:
     return medians
 
 
-def _class_totals(census: Census, classes: np.ndarray, soft: bool) -> np.ndarray:
-    weights = {label: total for label, total in census.labels.weights.items() if total > 0}
+def _class_totals(stats: TableStatistics, classes: np.ndarray, soft: bool) -> np.ndarray:
+    weights = {label: total for label, total in stats.labels.weights.items() if total > 0}
     positions = match(list(weights), range(len(classes)) if soft else items(classes))
     totals = np.zeros(len(classes))
     for position, total in zip(positions, weights.values(), strict=True):
@@ -245,15 +251,15 @@ def _class_totals(census: Census, classes: np.ndarray, soft: bool) -> np.ndarray
 def _dataset(
     table: Table,
     encoder: Encoder,
-    census: Census,
+    stats: TableStatistics,
     chunks: Callable[[], Iterable[Chunk]],
     chunk: Chunk | None = None,
 ) -> Dataset:
-    totals = _class_totals(census, encoder.classes, not census.labels.rows)
+    totals = _class_totals(stats, encoder.classes, not stats.labels.rows)
     if encoder.class_factors is not None:
         totals = totals * encoder.class_factors
     if process_count() > 1:
         from jaxlr.storage.distributed import PooledTable
 
         table, chunk = PooledTable(table), None
-    return Dataset(table, encoder, census, totals, chunks, chunk)
+    return Dataset(table, encoder, stats, totals, chunks, chunk)

@@ -31,7 +31,7 @@ from jaxlr.fitting.sources import labelled
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_SHOWN_CLASSES = 30
+_MAX_SHOWN_CLASSES = 30
 
 
 class Outcomes(NamedTuple):
@@ -193,7 +193,7 @@ class Scores:
         heading += f"; {self.outcomes.skipped:,} more were skipped" * bool(self.outcomes.skipped)
         heading += f", for {classes[1]!r} at threshold {self.threshold:g}" * (len(classes) == 2)
         tables = [tabulate([""], scores, [scores.values()], ".4f")]
-        if len(classes) <= _MOST_SHOWN_CLASSES:
+        if len(classes) <= _MAX_SHOWN_CLASSES:
             true, predicted = ([f"{how} {c}" for c in classes] for how in ("true", "predicted"))
             tables.append(tabulate(true, predicted, self.confusion, ".10g"))
         return as_html([heading], *tables)

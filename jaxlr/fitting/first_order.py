@@ -16,7 +16,7 @@ from jaxlr.model.products import Dense, Scaling
 from jaxlr.model.sparse import HostSparse
 from jaxlr.optimizers.epoch_loop import LoopOptions, Validation
 from jaxlr.optimizers.epochs import TrainingProblem, capacity_for, optimize
-from jaxlr.optimizers.gradients import Gradient, choose_gradient, evaluate
+from jaxlr.optimizers.gradients import Gradient, choose_gradient, value_and_gradient
 from jaxlr.solver.outcome import Outcome
 from jaxlr.solver.problem import Evaluation, Problem
 from jaxlr.solver.verdict import SINGLE_TOLERANCE, TOLERANCE
@@ -104,7 +104,7 @@ def with_users_gradient(formulation: Formulation, problem: Problem) -> Problem:
 
     def measure(table: Table, point: np.ndarray) -> Evaluation:
         with jax.enable_x64(True):
-            at = to_host(evaluate(unpack(point), batch, l2[:-1] / divisor, choice))
+            at = to_host(value_and_gradient(unpack(point), batch, l2[:-1] / divisor, choice))
         data_value = divisor * at.value - (l2 * point * point).sum() / 2
         return Evaluation(data_value, divisor * pack(at.gradient) - l2 * point, at.disagreement)
 
@@ -121,7 +121,7 @@ def _validation(formulation: Formulation, batch: Batch, dtype: type) -> Validati
 
 def tolerance_of(formulation: Formulation) -> float:
     """An optimizer's `tol`. It computes in the precision of X."""
-    default = SINGLE_TOLERANCE if formulation.dataset.census.single_precision else TOLERANCE
+    default = SINGLE_TOLERANCE if formulation.dataset.stats.single_precision else TOLERANCE
     return default if formulation.options.tol is None else formulation.options.tol
 
 
@@ -135,7 +135,7 @@ def run_optimizer(
 ) -> Outcome:
     """Trains from a packed start in `literal_units`. The outcome is in those units too."""
     options, n = literal.options, literal.dataset.table.n_rows
-    single = literal.dataset.census.single_precision
+    single = literal.dataset.stats.single_precision
     dtype = np.float32 if single else np.float64
     batch_size = options.batch_size if options.batch_size and options.batch_size < n else None
     default_epochs = MINIBATCH_EPOCHS if batch_size else FULL_BATCH_EPOCHS

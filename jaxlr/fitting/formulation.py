@@ -38,8 +38,8 @@ class Formulation(NamedTuple):
         if self.moments is not None:
             return self.moments.deviations
         dataset, scaling = self.dataset, self.units.scaling
-        rough = measure(dataset._replace(table=dataset.table.glimpse()), scaling).deviations
-        return measure(dataset, scaling).deviations if (rough == 1).any() else rough
+        rough = column_moments(dataset._replace(table=dataset.table.preview()), scaling).deviations
+        return column_moments(dataset, scaling).deviations if (rough == 1).any() else rough
 
     def in_units(self, scaling: Scaling) -> "Formulation":
         """The same objective in other working units."""
@@ -80,15 +80,15 @@ class Formulation(NamedTuple):
 def formulate(dataset: Dataset, options: Options) -> Formulation:
     """Chooses working units, and measures what they need."""
     schema = dataset.encoder.schema
-    medians = schema.medians if dataset.census.n_imputed else None
+    medians = schema.medians if dataset.stats.n_imputed else None
     centred = working_units(dataset.table, len(schema.numeric), medians)
     scaling = centred if options.intercept else centred._replace(centre=0 * centred.centre)
-    measured = measure(dataset, centred) if options.standardize else None
+    measured = column_moments(dataset, centred) if options.standardize else None
     factors = _factors(options.penalty_factor, schema)
     return Formulation(dataset, options, Units(scaling, schema), factors, measured)
 
 
-def measure(dataset: Dataset, scaling: Scaling) -> Moments:
+def column_moments(dataset: Dataset, scaling: Scaling) -> Moments:
     """The moments of a dataset's columns."""
     factors = dataset.encoder.class_factors
     return moments(

@@ -5,10 +5,10 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from jaxlr.data.census import take_census
 from jaxlr.data.chunks import Chunk, read_chunk
 from jaxlr.data.encoding import layout_of
 from jaxlr.data.labels import read_groups
+from jaxlr.data.statistics import statistics_of
 from jaxlr.data.weights import WeightKind, deal
 from jaxlr.fitting.dataset import Dataset, from_chunk
 from jaxlr.fitting.options import Options
@@ -26,7 +26,7 @@ def _classes(dataset: Dataset) -> np.ndarray:
 
 def _dealt_as(dataset: Dataset, options: Options) -> WeightKind | None:
     """A row of trials stays whole: each part of it would carry the row's share of successes."""
-    return "sampling" if dataset.census.has_trials else options.weight_kind
+    return "sampling" if dataset.stats.has_trials else options.weight_kind
 
 
 def _stratified_ranks(classes: np.ndarray, seed: int) -> np.ndarray:
@@ -42,7 +42,7 @@ def fold_weights(dataset: Dataset, weight: np.ndarray, options: Options) -> Iter
     folds, kind, seed = options.folds, _dealt_as(dataset, options), options.seed
     if isinstance(folds, Integral):
         count = int(folds)
-        if not 2 <= count <= max(dataset.table.n_rows, dataset.census.sample_size(kind)):
+        if not 2 <= count <= max(dataset.table.n_rows, dataset.stats.sample_size(kind)):
             raise ValueError(f"folds is {folds}, but must be from 2 to the number of rows")
 
         def assign(classes: np.ndarray) -> np.ndarray:
@@ -69,7 +69,7 @@ def split_off(dataset: Dataset, options: Options) -> tuple[Dataset, Batch | None
         with located("in validation"):
             given = labelled(given, schema.formula, layout := layout_of(schema))
             chunk = read_chunk(given, options.missing, options.soft_labels, layout)
-    if dataset.census.has_offset and chunk.offset is None:
+    if dataset.stats.has_offset and chunk.offset is None:
         raise ValueError(
             "training has an offset, so validation must be (X, y, sample_weight, offset)"
         )
@@ -103,9 +103,9 @@ def _fraction(dataset: Dataset, options: Options, fraction: float) -> tuple[Data
     if not held.any():
         raise ValueError(f"validation is {fraction}, which rounds to no rows of any class")
     training, validation = _part(dataset.chunk, kept), _part(dataset.chunk, held)
-    census = take_census(training)._replace(n_dropped=dataset.census.n_dropped)
+    stats = statistics_of(training)._replace(n_dropped=dataset.stats.n_dropped)
     options = options._replace(classes=dataset.encoder.classes)
-    return from_chunk(training, census, options), validation
+    return from_chunk(training, stats, options), validation
 
 
 def _part(chunk: Chunk, weight: np.ndarray) -> Chunk:

@@ -19,7 +19,7 @@ from jaxlr.model.objective import Batch
 from jaxlr.model.params import Params
 from jaxlr.solver import costs
 from jaxlr.solver.firth import firth_iterates, with_firth
-from jaxlr.solver.history import follow
+from jaxlr.solver.history import run_until_stopped
 from jaxlr.solver.optimum import iterates, optimum
 from jaxlr.solver.outcome import Outcome
 from jaxlr.solver.problem import Problem, loss_and_gradient
@@ -72,10 +72,8 @@ def by_solver(
     formulation, problem = _with_gradient(formulation)
     options, divisor, dependent = formulation.options, formulation.divisor, None
     if options.firth:
-        if problem.shape != problem.shape[-1:] or problem.shape[0] > limits.MOST_HESSIAN_ROWS:
-            raise ValueError(
-                f"firth needs two classes and under {limits.MOST_HESSIAN_ROWS:,} terms"
-            )
+        if problem.shape != problem.shape[-1:] or problem.shape[0] > limits.MAX_HESSIAN_ROWS:
+            raise ValueError(f"firth needs two classes and under {limits.MAX_HESSIAN_ROWS:,} terms")
         dependent = dependent_columns(problem)
         problem = with_firth(problem, formulation.units.scaling.scale, dependent)
     start, stopping = None, options.stopping
@@ -87,7 +85,7 @@ def by_solver(
     points = _iterates(problem, options, start)
     shown = None if report is None else lambda step, value: report(step, value / divisor)
     validate = validator(formulation, held_out)
-    outcome, last = follow(points, stopping, validate, options.record_params, shown)
+    outcome, last = run_until_stopped(points, stopping, validate, options.record_params, shown)
 
     diagnosis = Diagnosis(dependent)
     if outcome.status in ("converged", "separated") and not options.firth:
@@ -109,10 +107,10 @@ def _with_gradient(formulation: Formulation) -> tuple[Formulation, Problem]:
     problem = formulation.problem(options.l2, options.l1)
     if options.gradient in (None, "manual"):
         return formulation, problem
-    from jaxlr.solver.witnesses import by_autodiff, by_both
+    from jaxlr.solver.autodiff import autodiff_pass, compared_pass
 
     return formulation, problem._replace(
-        measure=by_both if options.gradient == "both" else by_autodiff
+        measure=compared_pass if options.gradient == "both" else autodiff_pass
     )
 
 
@@ -138,7 +136,7 @@ def by_optimizer(
 
     literal, options, units = literal_units(formulation), formulation.options, formulation.units
     problem, tol = formulation.problem(options.l2, options.l1), tolerance_of(formulation)
-    dtype = np.float32 if formulation.dataset.census.single_precision else np.float64
+    dtype = np.float32 if formulation.dataset.stats.single_precision else np.float64
     # Separation can take the objective to 0, where no relative tolerance would ever be met.
     floor = formulation.dataset.lightest * bool(problem.may_separate)
     best = cache(lambda: optimum(problem, Goal(min(tol, TOLERANCE) / 10, False)))

@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jaxlr.data.census import weighted_medians
-from jaxlr.fitting.formulation import Formulation, measure
+from jaxlr.data.statistics import weighted_medians
+from jaxlr.fitting.formulation import Formulation, column_moments
 from jaxlr.fitting.grid import Candidate, walk_grid
 from jaxlr.fitting.holdout import fold_weights
 from jaxlr.fitting.progress import Report
 from jaxlr.fitting.result import CrossValidation
 from jaxlr.fitting.units import per_class, with_centred_intercepts
-from jaxlr.limits import MOST_HESSIAN_ROWS
+from jaxlr.limits import MAX_HESSIAN_ROWS
 from jaxlr.model.hessians import unpack
 from jaxlr.model.objective import Batch, batch_logits, link_of
 from jaxlr.model.params import Array, Params
@@ -51,7 +51,7 @@ def _fold(whole: Formulation, weight: np.ndarray, held: np.ndarray) -> _Fold:
         medians = weighted_medians(dataset.chunk.features.numeric, weight - held)
         scaling = scaling._replace(fill=np.where(np.isnan(medians), scaling.centre, medians))
     part = dataset._replace(table=dataset.table.reweighted(rest))
-    moments = measure(part, scaling)
+    moments = column_moments(part, scaling)
     training = whole.in_units(scaling)._replace(
         dataset=part._replace(class_totals=moments.class_totals),
         moments=moments if whole.options.standardize else None,
@@ -106,7 +106,7 @@ def choose_penalty(
         ]
     members = [whole, *(fold.training for fold in folds)]
     problems = [member.problem(0.0, 0.0) for member in members]
-    is_large = math.prod(problems[0].shape) > MOST_HESSIAN_ROWS
+    is_large = math.prod(problems[0].shape) > MAX_HESSIAN_ROWS
     # A `tol` of 0 is for the final fit alone.
     goal = Goal(options.tol or (_LARGE_TOLERANCE if is_large else _TOLERANCE), False)
     recent: deque[list[Iterate]] = deque(maxlen=2)

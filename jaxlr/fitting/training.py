@@ -10,7 +10,7 @@ from jaxlr.data.chunks import Given
 from jaxlr.data.schema import Missing
 from jaxlr.data.weights import WeightKind
 from jaxlr.errors import warn
-from jaxlr.fitting.dataset import load, with_formula
+from jaxlr.fitting.dataset import load_dataset, with_formula
 from jaxlr.fitting.formulation import Formulation, formulate, initial_params
 from jaxlr.fitting.holdout import split_off
 from jaxlr.fitting.messages import search_warnings, warnings_for
@@ -118,10 +118,10 @@ def train(
     warnings: list[Warning] = []
     with fitting_scope():
         given = Given(X, y, sample_weight, offset, trials)
-        dataset = load(given, options := with_formula(given, options))
+        dataset = load_dataset(given, options := with_formula(given, options))
         options = options._replace(
-            weight_kind=dataset.census.weight_kind(weight_kind),
-            soft_labels=soft_labels or dataset.census.has_trials,
+            weight_kind=dataset.stats.weight_kind(weight_kind),
+            soft_labels=soft_labels or dataset.stats.has_trials,
         )
         dataset, held_out = split_off(dataset, options)
         start = None if init is None else initial_params(init, dataset)
@@ -145,7 +145,7 @@ def train(
 def _fit(
     formulation: Formulation, outcome: Outcome, notes: tuple[str, ...], cv: CrossValidation | None
 ) -> Fit:
-    options, census = formulation.options, formulation.dataset.census
+    options, stats = formulation.options, formulation.dataset.stats
     schema, classes, class_factors = formulation.dataset.encoder
     settings = Settings(
         l2=options.l2,
@@ -159,13 +159,13 @@ def _fit(
         else formulation.factors[schema.order],
         class_weight=class_factors,
         soft_labels=bool(options.soft_labels),
-        weighted=census.weighted,
-        has_offset=census.has_offset,
-        weight_kind=options.weight_kind if census.weighted else None,
-        has_trials=census.has_trials,
+        weighted=stats.weighted,
+        has_offset=stats.has_offset,
+        weight_kind=options.weight_kind if stats.weighted else None,
+        has_trials=stats.has_trials,
     )
     weight = float(formulation.dataset.class_totals.sum())
-    counts = Counts(census.n_rows, census.n_dropped, census.n_imputed, weight)
+    counts = Counts(stats.n_rows, stats.n_dropped, stats.n_imputed, weight)
     params, loss, status, steps, history, gap = outcome
     return Fit(
         params, classes, status, loss, steps, history, schema, settings, counts, notes, cv, gap

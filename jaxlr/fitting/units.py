@@ -50,13 +50,13 @@ def working_units(table: Table, n_numeric: int, fill: np.ndarray | None) -> Scal
     centre, such as timestamps, and all rows confirm that the subtraction loses no digit. Means of
     1 / x find such a cluster even where most of the column is a huge code for missing.
     """
-    glimpse, numeric = table.glimpse(), slice(n_numeric)
+    preview, numeric = table.preview(), slice(n_numeric)
     scaling = Scaling(np.zeros(n_numeric), np.ones(n_numeric), fill)
-    count, sizes, used, *inverses = glimpse.scaled(scaling).total(_column_sums)
+    count, sizes, used, *inverses = preview.scaled(scaling).total(_column_sums)
     size = sizes[numeric] / np.maximum(used[numeric], 1)
     if (extreme := (size > _EXTREME) | ((size > 1e-300) & (size < 1 / _EXTREME))).any():
         scaling = scaling._replace(scale=np.where(extreme, 2.0 ** -np.frexp(size)[1], 1))
-        inverses = glimpse.scaled(scaling).total(_column_sums)[3:]
+        inverses = preview.scaled(scaling).total(_column_sums)[3:]
     signed, second, first, third = (sums[numeric] for sums in inverses)
     centre, is_tight = signed / second, abs(first * third / second**2 - 1) < _FAR_FROM_ZERO**-2
     far = (
@@ -68,7 +68,7 @@ def working_units(table: Table, n_numeric: int, fill: np.ndarray | None) -> Scal
         return scaling
     centre = np.where(far, centre / scaling.scale, 0)
     # The mean of what is left makes a constant column's centre that very constant.
-    left = glimpse.scaled(Scaling(centre, np.ones(n_numeric), fill)).total(_column_totals)
+    left = preview.scaled(Scaling(centre, np.ones(n_numeric), fill)).total(_column_totals)
     centre += np.where(far, left[numeric] / count, 0)
     relative = table.scaled(Scaling(centre, 1 / np.where(far, centre, 1), fill))
     small, spread = (sums[numeric] for sums in relative.total(_spread))

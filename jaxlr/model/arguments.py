@@ -100,11 +100,6 @@ def checked_arguments(
     return params, _batch(params, mean, *flat), l2
 
 
-def prepare(params: Params, X: Array, y: Array, **loss_options: Any) -> tuple[Params, Batch, Array]:
-    """The arguments of `loss` as the arguments of `objective`."""
-    return checked_arguments(*loss_arguments(params, X, y, **loss_options))
-
-
 def nan_unless(valid: Array, dtype: Any) -> Array:
     """1 where valid and NaN elsewhere. A NaN constant would trip `debug_nans` on valid input."""
     return jnp.sqrt(jnp.where(valid, 1, -1).astype(dtype))

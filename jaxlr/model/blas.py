@@ -10,13 +10,13 @@ from scipy.sparse import csc_array, csr_array
 # Below a million multiplications BLAS does not first copy its factors, which for a few classes
 # takes as long as the product itself.
 _TILE_PRODUCTS = 500_000
-_FEWEST_ROWS = 32
+_MIN_ROWS = 32
 
 
 def _tiles(X: np.ndarray, n_classes: int) -> np.ndarray | None:
     """A view of nearly all rows as (tiles, rows, d), or None if tiles would not help."""
     (n, d), rows = X.shape, min(512, _TILE_PRODUCTS // max(1, X.shape[1] * n_classes)) // 16 * 16
-    return X[: n - n % rows].reshape(-1, rows, d) if _FEWEST_ROWS <= rows < n / 2 and d else None
+    return X[: n - n % rows].reshape(-1, rows, d) if _MIN_ROWS <= rows < n / 2 and d else None
 
 
 def _tiled_like(tiles: np.ndarray, class_major: np.ndarray) -> np.ndarray:

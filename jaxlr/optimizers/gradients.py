@@ -100,7 +100,9 @@ def _widened(tree: Any) -> Any:
 
 
 @compiled
-def evaluate(params: Params, batch: Batch, l2: Array, choice: GradientChoice) -> ValueAndGradient:
+def value_and_gradient(
+    params: Params, batch: Batch, l2: Array, choice: GradientChoice
+) -> ValueAndGradient:
     """The objective and the chosen gradient. Half precision is computed in float32."""
     wide_params, wide_batch, l2 = _widened((params, batch, l2))
 

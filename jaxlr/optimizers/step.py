@@ -10,7 +10,7 @@ import optax
 
 from jaxlr.model.objective import Batch, objective
 from jaxlr.model.params import Array, Params
-from jaxlr.optimizers.gradients import GradientChoice, ValueAndGradient, evaluate
+from jaxlr.optimizers.gradients import GradientChoice, ValueAndGradient, value_and_gradient
 from jaxlr.optimizers.sgd import Optimizer, find_state
 
 
@@ -24,7 +24,7 @@ class BatchObjective(NamedTuple):
 
     def at(self, params: Params) -> ValueAndGradient:
         """The value, and the chosen gradient in the free parameters."""
-        found = evaluate(params, self.batch, self.l2, self.choice)
+        found = value_and_gradient(params, self.batch, self.l2, self.choice)
         return found._replace(gradient=_masked(found.gradient, self.free))
 
 

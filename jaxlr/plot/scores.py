@@ -10,8 +10,8 @@ from jaxlr.fitting.curves import Ranking
 from jaxlr.fitting.evaluation import Scores
 from jaxlr.plot import style
 
-_MOST_WRITTEN = 30  # Classes beyond which cells are too small to hold a count.
-_MOST_CURVES = 28  # Each has a colour and dash of its own.
+_MAX_WRITTEN = 30  # Classes beyond which cells are too small to hold a count.
+_MAX_CURVES = 28  # Each has a colour and dash of its own.
 
 
 def _require_scores(scores: Any) -> None:
@@ -44,7 +44,7 @@ def confusion(scores: Scores, *, ax: Axes | None = None) -> Axes:
     shares = counts / np.where(totals > 0, totals, 1)
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label="share of the true class")
-    if K <= _MOST_WRITTEN:
+    if K <= _MAX_WRITTEN:
         for (i, j), count in np.ndenumerate(counts):
             if count or K <= 10:
                 ink = "white" if shares[i, j] > 0.55 else "black"
@@ -113,7 +113,7 @@ def _curves(
     if not (rankings := scores.outcomes.rankings()):
         raise ValueError("this curve needs rows of at least two classes")
     areas = {k: area(ranking) for k, ranking in rankings.items()}
-    shown = sorted(sorted(areas, key=areas.__getitem__)[:_MOST_CURVES])
+    shown = sorted(sorted(areas, key=areas.__getitem__)[:_MAX_CURVES])
     labels = [f"{style.short(scores.classes[k])} ({areas[k]:.3f})" for k in shown]
     ax = style.canvas(ax, 5.2 + style.legend_width(labels))
     if diagonal:

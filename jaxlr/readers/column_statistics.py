@@ -10,7 +10,7 @@ import pandas as pd
 from jaxlr.readers.cells import is_code
 from jaxlr.readers.columns import Column
 
-_MOST_WORDS = 100_000  # Keeps the statistics of an identifier small in a long stream.
+_MAX_WORDS = 100_000  # Keeps the statistics of an identifier small in a long stream.
 
 
 class ColumnStatistics(NamedTuple):
@@ -26,7 +26,7 @@ class ColumnStatistics(NamedTuple):
 
     def merged(self, later: "ColumnStatistics") -> "ColumnStatistics":
         """The statistics of both sets of rows."""
-        if len(self.words) > _MOST_WORDS:
+        if len(self.words) > _MAX_WORDS:
             return self
         fractions = self.fractions | later.fractions
         return self._replace(
@@ -35,7 +35,7 @@ class ColumnStatistics(NamedTuple):
             lines=later.lines | self.lines,
             integral=self.integral and later.integral,
             spelled=self.spelled or later.spelled or _spelled_twice(fractions),
-            fractions=fractions if len(fractions) <= _MOST_WORDS else self.fractions,
+            fractions=fractions if len(fractions) <= _MAX_WORDS else self.fractions,
         )
 
     def where(self, word: str) -> str:

@@ -25,7 +25,7 @@ class ColumnTypes(NamedTuple):
     notes: list[Fault]
 
 
-def judge(
+def infer_types(
     statistics: Mapping[str, ColumnStatistics],
     categorical: Collection[str],
     seen: set[str],

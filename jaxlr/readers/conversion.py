@@ -10,7 +10,7 @@ import pandas as pd
 from jaxlr.errors import DataError, Fault, Remedy, place
 from jaxlr.readers.cells import infinity, is_failed_formula, is_marker, is_number, number, truth
 from jaxlr.readers.columns import Column, decoded, read_column
-from jaxlr.readers.declared import as_text
+from jaxlr.readers.declared import as_cells
 from jaxlr.readers.matching import UNKNOWN, in_order, match, respellings
 from jaxlr.readers.options import ReadOptions
 from jaxlr.readers.records import Records
@@ -46,7 +46,7 @@ def failed_formula(name: str, where: str, words: list[str]) -> Fault:
 
 def _converted(name: str, column: Any, rule: Rule, index: pd.Index, options: ReadOptions) -> Any:
     if isinstance(column, pd.Series) and rule.known is not None:
-        column = read_column(as_text(column), None, options.missing_values)
+        column = read_column(as_cells(column), None, options.missing_values)
     if rule.kind == "verbatim":
         if isinstance(column, pd.Series):
             return column

@@ -121,9 +121,9 @@ def _cells(column: pd.Series) -> pd.Series | np.ndarray:
     kind = pd.api.types.infer_dtype(column) if column.dtype.kind == "O" else None
     if kind in ("boolean", "integer"):
         return pd.Series(pd.array(column.tolist()), column.index)
-    return as_text(column) if kind in ("string", "empty") else column
+    return as_cells(column) if kind in ("string", "empty") else column
 
 
-def as_text(column: pd.Series) -> np.ndarray:
+def as_cells(column: pd.Series) -> np.ndarray:
     """The cells as they would be written in a text file."""
     return np.array(list(map(str, column.astype(object).where(column.notna(), ""))), object)

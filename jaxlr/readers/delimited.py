@@ -18,7 +18,7 @@ from jaxlr.readers.raw import Block, Raw
 from jaxlr.readers.sources import Source, open_text
 
 _HEAD_ROWS, _HEAD_CELLS = 48, 5_000
-_FEWEST_LINES, _HEAD_CHARACTERS = 12, 50_000
+_MIN_LINES, _HEAD_CHARACTERS = 12, 50_000
 # Bytes of a fixed width are several times quicker to parse than Python's strings.
 _SHORT, _LONG, _ANY = np.dtype("S8"), np.dtype("S32"), np.dtype(object)
 _SPARE = np.dtype("S2")  # For one more column, which shows a row that is too long.
@@ -30,7 +30,7 @@ def first_lines(text: IO[str], header: int | None) -> str:
     for line in text:
         lines.append(line)
         filled, size = filled + bool(line.strip(" \t\n,;|")), size + len(line)
-        if filled >= (_HEAD_ROWS if size < _HEAD_CHARACTERS else _FEWEST_LINES):
+        if filled >= (_HEAD_ROWS if size < _HEAD_CHARACTERS else _MIN_LINES):
             break
     return "".join(lines)
 

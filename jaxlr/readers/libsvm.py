@@ -12,7 +12,7 @@ from jaxlr.readers.sources import Source, open_text, parsing
 
 LABEL = "label"
 _ROW = re.compile(r"\s*[-+]?\d[\d.eE+-]*(\s+qid:\d+)?(\s+\d+:\S+)*\s*")
-_MOST_FRAME_COLUMNS = 100_000  # pandas keeps an object for each.
+_MAX_FRAME_COLUMNS = 100_000  # pandas keeps an object for each.
 
 
 class SparseTable(NamedTuple):
@@ -48,7 +48,7 @@ def read_libsvm(source: Source) -> SparseTable:
 
 def as_frame(table: SparseTable) -> pd.DataFrame:
     """The labels, and a sparse column for each index, such as "x1"."""
-    if (width := table.X.shape[1]) > _MOST_FRAME_COLUMNS:
+    if (width := table.X.shape[1]) > _MAX_FRAME_COLUMNS:
         fault = f"the file has {width:,} columns, which are too many for a DataFrame"
         raise refusal("size", fault, "use jaxlr train, or scikit-learn's load_svmlight_file")
     X, sparse = table.X.tocsc(), pd.arrays.SparseArray.from_spmatrix

@@ -8,12 +8,12 @@ import pandas as pd
 from jaxlr.errors import Fault
 from jaxlr.readers.cells import is_marker, mostly_numbers
 from jaxlr.readers.column_statistics import ColumnStatistics, column_statistics
-from jaxlr.readers.column_types import judge
+from jaxlr.readers.column_types import infer_types
 from jaxlr.readers.columns import Column
 from jaxlr.readers.conversion import Rule, convert
 from jaxlr.readers.options import ReadOptions
 from jaxlr.readers.raw import Raw
-from jaxlr.readers.records import Records, Selection, read_records, select
+from jaxlr.readers.records import Records, Selection, read_records, select_columns
 from jaxlr.readers.remarks import footer, units_row
 from jaxlr.readers.screening import mostly_unique, screen
 
@@ -35,11 +35,13 @@ def chunk_rows(raw: Raw) -> int:
 
 def survey(raw: Raw, options: ReadOptions, rows: int | None) -> Survey:
     """Looks at every row to settle the columns. With `rows` None, the one chunk stays in memory."""
-    selection = select(raw, options)
+    selection = select_columns(raw, options)
     statistics, first, last = _survey(raw, selection, options, rows)
     text = statistics.keys() & raw.text
     statistics |= {name: statistics[name]._replace(spelled=True) for name in text}
-    rules, problems, notes = judge(statistics, selection.categorical | text, _markers(raw), options)
+    rules, problems, notes = infer_types(
+        statistics, selection.categorical | text, _markers(raw), options
+    )
     if raw.header_line is not None:
         problems = units_row(first.index, first.columns, statistics, problems) or problems
         problems += footer(last.index, last.columns, statistics)
@@ -57,9 +59,11 @@ def survey(raw: Raw, options: ReadOptions, rows: int | None) -> Survey:
     return Survey(chunks, problems, notes)
 
 
-def follow(raw: Raw, rules: Mapping[str, Rule], options: ReadOptions) -> Iterator[pd.DataFrame]:
+def read_by_rules(
+    raw: Raw, rules: Mapping[str, Rule], options: ReadOptions
+) -> Iterator[pd.DataFrame]:
     """One pass in chunks, where a trained model has settled the columns already."""
-    for records in read_records(raw, select(raw, options), options, chunk_rows(raw)):
+    for records in read_records(raw, select_columns(raw, options), options, chunk_rows(raw)):
         yield convert(records, rules, options)
 
 

@@ -67,7 +67,7 @@ def padding(raw: Raw, options: ReadOptions) -> list[int]:
     return [j for j, (name, cells) in columns if not name and not any(cells)]
 
 
-def select(raw: Raw, options: ReadOptions) -> Selection:
+def select_columns(raw: Raw, options: ReadOptions) -> Selection:
     """Resolves the options that name columns."""
     names = column_names(raw, options)
     kept = set(names if options.columns is None else find_names(options.columns, names))

@@ -35,8 +35,8 @@ def mostly_unique(n_values: int, n_rows: int) -> bool:
 def screen(name: str, counts: Mapping[Hashable, float], declared: bool) -> Fault | None:
     """What is wrong with a column, given the rows that hold each value. Categoricals pass."""
     present = {value: count for value, count in counts.items() if value is not None and count}
-    if len(present) > limits.MOST_LEVELS:
-        fault = f"column {name!r} has {len(present):,} levels, of at most {limits.MOST_LEVELS:,}"
+    if len(present) > limits.MAX_LEVELS:
+        fault = f"column {name!r} has {len(present):,} levels, of at most {limits.MAX_LEVELS:,}"
         return Fault("levels", name, fault, "", (dropping(name),))
     if declared or not present:
         return None

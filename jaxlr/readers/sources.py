@@ -22,7 +22,7 @@ from jaxlr.errors import DataError, Remedy, listing, refusal
 
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _CODE_PAGES = (*(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))), "gb18030", "big5")
-_BLOCK_BYTES, _MOST_BLOCKS = 1 << 14, 64
+_BLOCK_BYTES, _MAX_BLOCKS = 1 << 14, 64
 _NAME_ENCODING = Remedy("encoding", "cp1250", "or whichever it has")
 
 
@@ -111,7 +111,7 @@ def find_encoding(source: Source, usual: str | None = None) -> str:
     with open_bytes(source) as stream:
         blocks = iter(lambda: stream.read(_BLOCK_BYTES) + stream.readline(), b"")
         telling = (block for at, block in enumerate(blocks) if at == 0 or not block.isascii())
-        data = b"".join(islice(telling, _MOST_BLOCKS))
+        data = b"".join(islice(telling, _MAX_BLOCKS))
     known = (*_UNICODE, *(_CODE_PAGES if usual in (None, *_UNICODE) else [usual]))
     found = chardet.detect(
         data, max_bytes=len(data) + 1, include_encodings=known, no_match_encoding=None

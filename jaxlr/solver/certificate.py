@@ -34,7 +34,7 @@ class Certificate(NamedTuple):
     null: Array  # A direction that moves no row, if the proof met one; or else 0.
 
 
-class Effort(NamedTuple):
+class ProofPlan(NamedTuple):
     """How a proof is attempted. It decides how tight the bound is, and never whether it holds."""
 
     curvature: Curvature  # Of the rows below, or near it.
@@ -49,20 +49,20 @@ class Effort(NamedTuple):
 
 
 def certify(
-    problem: Problem, point: Array, at: Evaluation, allowed: Array, effort: Effort
+    problem: Problem, point: Array, at: Evaluation, allowed: Array, plan: ProofPlan
 ) -> Certificate:
     """Bounds the gap at a point. One above `allowed` is not checked in full, and is no proof."""
     xp, penalty, n_rows = namespace(point), problem.penalty, problem.table.n_rows
-    problem = problem if effort.rows is None else problem._replace(table=effort.rows)
+    problem = problem if plan.rows is None else problem._replace(table=plan.rows)
     eps, whole = xp.finfo(point.dtype).eps, n_rows / problem.table.n_rows
     sizes, blur = problem.table.total(_rounding, point, problem.barrier, problem.centres)
     sizes = whole * sizes + abs(at.gradient) + penalty.l2 * abs(point)
     sizes = sizes if penalty.l1 is None else sizes + penalty.l1
     share = allowed / (8 * point.size)  # What one entry may add to the gap, with no further look.
     # An error that counts as none: 1e-5 in float64, or more if a last Newton step squares it.
-    still = eps ** (0.2 if effort.is_exact else 0.32)
-    solve = partial(_dual_point, problem, point, at.gradient, sizes, share, whole * still, effort)
-    face = penalty.free & (effort.with_ridge | (penalty.l2 == 0)) & xp.ones(point.shape, bool)
+    still = eps ** (0.2 if plan.is_exact else 0.32)
+    solve = partial(_dual_point, problem, point, at.gradient, sizes, share, whole * still, plan)
+    face = penalty.free & (plan.with_ridge | (penalty.l2 == 0)) & xp.ones(point.shape, bool)
     dual = solve(face, 0.0) if penalty.l1 is None else _under_l1(solve, penalty, point, face, share)
 
     # The penalty's terms come to (c + its own slope)² / 2 l2, with c at its worst within rounding.
@@ -78,12 +78,12 @@ def certify(
 
     # Rounding in c is harmless only in directions whose curvature shows, or that move no row.
     doubtful = (gap <= allowed) & (on_target | dual.face & (penalty.l2 == 0))[..., :-1].any()
-    if not effort.max_iterations:
-        doubtful = doubtful and _is_singular(effort.curvature, penalty, dual)
+    if not plan.max_iterations:
+        doubtful = doubtful and _is_singular(plan.curvature, penalty, dual)
     errors = on_target * (eps * sizes + residual)
     hidden, null = when(
         doubtful,
-        lambda: _hidden_gap(problem, point, effort, dual.face, errors),
+        lambda: _hidden_gap(problem, point, plan, dual.face, errors),
         (xp.zeros_like(gap), xp.zeros_like(point)),
     )
     # Each slope is small beside what it sums, or the ridge shows the coefficient's error small.
@@ -118,7 +118,7 @@ def _dual_point(
     sizes: Array,
     share: Array,
     still: Array,
-    effort: Effort,
+    plan: ProofPlan,
     face: Array,
     signs: Array | float,
 ) -> _DualPoint:
@@ -129,25 +129,25 @@ def _dual_point(
     shares = face.all(0) * ratio(sizes, sizes.mean(0)) * (point.ndim == 2)
     common = penalty.common_slope(point, signs, face) * shares
     downhill, rounding = face * (common - slopes), 8 * xp.finfo(point.dtype).eps * sizes
-    rough = effort.curvature.inverse(penalty, face)
+    rough = plan.curvature.inverse(penalty, face)
 
     def inverse(vector: Array) -> Array:
         return centred_on(face, rough(vector - shares * vector.mean(0)))
 
-    if effort.max_iterations:
+    if plan.max_iterations:
         step, left, _ = conjugate_gradients(
             lambda v: face * problem.hessian_times(point, v),
             inverse,
             downhill,
-            effort.max_iterations,
+            plan.max_iterations,
             tolerance=xp.maximum(rounding, (2 * penalty.l2 * share) ** 0.5),
-            refinements=3 * isinstance(effort.curvature, FullHessian),
+            refinements=3 * isinstance(plan.curvature, FullHessian),
         )
     else:
         step = inverse(downhill)
     sums = problem.table.total(_dual_sums, point, problem.barrier, step, still)
     slopes = slopes + sums.change
-    if effort.max_iterations:  # Q adds up the iterations' own changes, which keep more digits.
+    if plan.max_iterations:  # Q adds up the iterations' own changes, which keep more digits.
         slopes = xp.where(face, common - left - penalty.l2 * step, slopes)
     excess = abs(slopes) + rounding
     if penalty.l1 is not None:
@@ -248,17 +248,17 @@ def _is_singular(hessian: Any, penalty: Penalty, dual: _DualPoint) -> bool:
 
 
 def _hidden_gap(
-    problem: Problem, point: Array, effort: Effort, face: Array, errors: Array
+    problem: Problem, point: Array, plan: ProofPlan, face: Array, errors: Array
 ) -> tuple[Array, Array]:
     """The gap that `errors` in c could hide in directions of little curvature, and a null one."""
     xp, scale = namespace(point), column_scale(Jacobi.measure(problem, point).squares)
     vector = generic_vector(scale, face)
     found: Projection = project_on_null_space(
-        problem, point, effort.curvature, face, vector, scale, errors, effort.max_iterations or 20
+        problem, point, plan.curvature, face, vector, scale, errors, plan.max_iterations or 20
     )
     dual = problem.table.total(_dual_sums, point, problem.barrier, found.response.x, 1.0)
     # A sample's null direction may move other rows.
-    is_seen = found.is_null & ((effort.rows is None) | ~found.null.any())
+    is_seen = found.is_null & ((plan.rows is None) | ~found.null.any())
     is_finite = (dual.shrunk == 0) | ~problem.may_separate
     hidden = found.response.energy
     return xp.where(is_seen & is_finite & (hidden >= 0), hidden, xp.inf), found.null

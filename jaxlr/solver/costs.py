@@ -6,7 +6,7 @@ from this model and never from a clock, so that results repeat.
 
 import math
 
-from jaxlr.limits import MOST_HESSIAN_ROWS
+from jaxlr.limits import MAX_HESSIAN_ROWS
 from jaxlr.solver.problem import Problem
 from jaxlr.storage.table import Table, dense_work
 
@@ -36,7 +36,7 @@ def step_cost(problem: Problem) -> float:
 
 def factor_cost(size: int, count: int = 1) -> float:
     """Cholesky factors; infinite if they would not fit in memory."""
-    if count * size**2 > MOST_HESSIAN_ROWS**2:
+    if count * size**2 > MAX_HESSIAN_ROWS**2:
         return math.inf
     return count * (0.005 * size**3 + 5 * size**2 + 15_000)
 

@@ -11,7 +11,7 @@ from jaxlr.solver.curvature import Curvature, FullHessian
 from jaxlr.solver.lbfgs import secant
 from jaxlr.solver.linear import Operator
 from jaxlr.solver.problem import Penalty, Problem
-from jaxlr.solver.schedule import Option, Schedule, measure, options_for
+from jaxlr.solver.schedule import Option, Schedule, measure_curvature, options_for
 from jaxlr.solver.step import (
     Direction,
     Preconditioner,
@@ -102,7 +102,7 @@ def descend(
                 direction = None
         if direction is None:
             curvature, schedule = (
-                measure(best, problem, state.point),
+                measure_curvature(best, problem, state.point),
                 schedule.measured(best),
             )
             model = preconditioner(curvature, penalty)

@@ -13,7 +13,7 @@ from jaxlr.solver.outcome import History, Outcome, Status, Stopping
 from jaxlr.solver.verdict import Iterate
 
 
-def follow(
+def run_until_stopped(
     points: Iterator[Iterate],
     stopping: Stopping,
     validate: Callable[[np.ndarray], float] | None,

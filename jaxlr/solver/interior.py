@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxlr.solver.barrier import Barrier
 from jaxlr.solver.descent import newton_step
-from jaxlr.solver.efforts import thorough_effort
 from jaxlr.solver.problem import Problem
+from jaxlr.solver.proof_plans import thorough_plan
 from jaxlr.solver.schedule import Schedule
 from jaxlr.solver.step import SolverState
 from jaxlr.solver.verdict import Goal, Iterate, judge
@@ -40,14 +40,14 @@ def _centre(
     state, attempts = SolverState(point, relaxed.evaluate(point)), 0
     strength = barrier.strength / (len(problem.class_totals) - 1)
     for _ in range(_CENTRING_STEPS):
-        effort = thorough_effort(relaxed, state, schedule)
+        plan = thorough_plan(relaxed, state, schedule)
         moved, direction, accepted = newton_step(
-            relaxed, state, effort.curvature, effort.max_iterations
+            relaxed, state, plan.curvature, plan.max_iterations
         )
         iterate = Iterate(state.point, problem.evaluate(state.point))
         is_centred = direction.decrease < strength / 30
         if is_centred and strength < goal.tol * iterate.at.value:
-            iterate, attempts = judge(relaxed, *iterate[:2], goal, effort), attempts + 1
+            iterate, attempts = judge(relaxed, *iterate[:2], goal, plan), attempts + 1
             assert iterate.certificate is not None
             is_spoilt = iterate.certificate.gap == math.inf and attempts < _ATTEMPTS
             is_centred = not (iterate.status or is_spoilt)

@@ -14,10 +14,10 @@ import numpy as np
 from jaxlr.solver import costs
 from jaxlr.solver.curvature import Curvature
 from jaxlr.solver.descent import Descent, descend, newton_step, preconditioner, ridge_bound
-from jaxlr.solver.efforts import cheap_effort, is_time_for_newton, thorough_effort
 from jaxlr.solver.interior import central_path
 from jaxlr.solver.margins import count_rivals
 from jaxlr.solver.problem import Problem
+from jaxlr.solver.proof_plans import cheap_plan, is_time_for_newton, thorough_plan
 from jaxlr.solver.schedule import Schedule
 from jaxlr.solver.separation import at_the_limit, separating_direction, without_separated
 from jaxlr.solver.starts import from_row_space, from_sample
@@ -62,7 +62,7 @@ def iterates(
             yield Iterate(*state[:2])
             state, curvature = origin, None
 
-    way = _way(problem, state, goal, sample, curvature, shortcuts)
+    way = _lbfgs_path(problem, state, goal, sample, curvature, shortcuts)
     descent = yield from _quasi_newton(problem, way, goal)
     if descent is None:
         return
@@ -76,7 +76,7 @@ def iterates(
     yield last
 
 
-def _way(
+def _lbfgs_path(
     problem: Problem,
     state: SolverState,
     goal: Goal,
@@ -118,14 +118,14 @@ def _quasi_newton(
         is_near = direction.decrease < goal.aim(problem) * state.at.value
         if not (is_near or descent.has_exact_hessian or ridge_bound(problem, state) < allowed):
             continue
-        if (effort := cheap_effort(problem, descent, goal)) is None:
+        if (plan := cheap_plan(problem, descent, goal)) is None:
             if is_near and is_time_for_newton(problem, descent, allowed):
                 break
             continue
-        judged = judge(problem, *state[:2], goal, effort)
+        judged = judge(problem, *state[:2], goal, plan)
         if judged.meets(goal):
             yield judged._replace(curvature=curvature)
-            if goal.settle and effort.is_exact:
+            if goal.settle and plan.is_exact:
                 yield from _polished(problem, judged, goal)
             return None
         if judged.certificate and not judged.certificate.gap < 1000 * allowed:
@@ -152,15 +152,15 @@ def _newton(problem: Problem, descent: Descent, goal: Goal) -> Generator[Iterate
     """Newton's method, with a thorough proof at each point. It returns its last point unshown."""
     state, proved = descent.state._replace(secants=()), None
     for count in range(_NEWTON_STEPS):
-        effort = thorough_effort(problem, state, descent.schedule)
-        judged = judge(problem, *state[:2], goal, effort)
+        plan = thorough_plan(problem, state, descent.schedule)
+        judged = judge(problem, *state[:2], goal, plan)
         proved = judged if judged.status else proved
         if judged.meets(goal):
             break
         is_suspect = not proved and count % 12 == 0 and problem.may_separate
         if is_suspect and (limit := _separated(problem, state.point, state.point, goal, math.inf)):
             return limit
-        moved, _, accepted = newton_step(problem, state, effort.curvature, effort.max_iterations)
+        moved, _, accepted = newton_step(problem, state, plan.curvature, plan.max_iterations)
         if not accepted:
             break
         yield judged

@@ -76,7 +76,7 @@ def _working_set(problem: Problem, state: SolverState) -> np.ndarray | None:
     return np.sort(np.argpartition(-pull, count - 1)[:count])
 
 
-def measure(option: Option, problem: Problem, point: np.ndarray) -> Curvature:
+def measure_curvature(option: Option, problem: Problem, point: np.ndarray) -> Curvature:
     """The option's curvature at a point. A sample's is extrapolated to all rows."""
     extra = () if option.columns is None else (option.columns,)
     if option.sample is None:

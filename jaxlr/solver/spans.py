@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from jaxlr.limits import MOST_HESSIAN_ROWS
+from jaxlr.limits import MAX_HESSIAN_ROWS
 from jaxlr.model.objective import Batch
 from jaxlr.model.params import Array
 from jaxlr.solver import costs
@@ -51,7 +51,7 @@ def null_space(problem: Problem) -> NullSpace | None:
     """
     problem, zero = unweighted(problem), np.zeros(problem.shape)
     face, jacobi = np.broadcast_to(problem.penalty.free, zero.shape), Jacobi.measure(problem, zero)
-    hessian = FullHessian.measure(problem, zero) if zero.size <= MOST_HESSIAN_ROWS else None
+    hessian = FullHessian.measure(problem, zero) if zero.size <= MAX_HESSIAN_ROWS else None
     scale = column_scale(jacobi.squares)
     vector = generic_vector(scale, face)
     found = project_on_null_space(

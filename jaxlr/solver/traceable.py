@@ -10,7 +10,7 @@ from jaxlr.model.compiling import compiled
 from jaxlr.model.objective import Batch
 from jaxlr.model.params import Array
 from jaxlr.solver import costs
-from jaxlr.solver.certificate import Certificate, Effort, certify
+from jaxlr.solver.certificate import Certificate, ProofPlan, certify
 from jaxlr.solver.curvature import FullHessian, Jacobi
 from jaxlr.solver.margins import margins
 from jaxlr.solver.problem import Evaluation, Penalty, Problem
@@ -70,8 +70,8 @@ def newton(
             lambda inner: inner[0].can_go_on & ~inner[2], take_step, (loop[0], blank, False)
         )
         point, at = run.state[:2]
-        effort = Effort(curvature, max_iterations=max_iterations(curvature))
-        certificate = certify(problem, point, at, tol * at.value, effort)
+        plan = ProofPlan(curvature, max_iterations=max_iterations(curvature))
+        certificate = certify(problem, point, at, tol * at.value, plan)
         is_met = (certificate.gap <= tol * at.value) & (certificate.settled | ~settle)
         # With no proof of its own to give, the loop gives up where the step seems to separate.
         main = jnp.where(abs(run.step) > eps**0.4 * abs(run.step).max(), run.step, 0)

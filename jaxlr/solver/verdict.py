@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jaxlr.solver.certificate import Certificate, Effort, certify
+from jaxlr.solver.certificate import Certificate, ProofPlan, certify
 from jaxlr.solver.curvature import Curvature
 from jaxlr.solver.problem import Evaluation, Problem
 
@@ -48,7 +48,7 @@ class Iterate(NamedTuple):
 
 
 def judge(
-    problem: Problem, point: np.ndarray, at: Evaluation, goal: Goal, effort: Effort
+    problem: Problem, point: np.ndarray, at: Evaluation, goal: Goal, plan: ProofPlan
 ) -> Iterate:
     """The point with its certificate, and as "converged" if that proves the gap within `tol`.
 
@@ -56,7 +56,5 @@ def judge(
     """
     is_plain = problem.measure is None and problem.barrier is None
     problem, allowed = problem._replace(measure=None), goal.tol * at.value
-    proof = certify(problem, point, at if is_plain else problem.evaluate(point), allowed, effort)
-    return Iterate(
-        point, at, effort.curvature, "converged" if proof.gap <= allowed else None, proof
-    )
+    proof = certify(problem, point, at if is_plain else problem.evaluate(point), allowed, plan)
+    return Iterate(point, at, plan.curvature, "converged" if proof.gap <= allowed else None, proof)

@@ -13,7 +13,7 @@ from jaxlr.data.chunks import Given
 from jaxlr.data.encoding import Encoder
 from jaxlr.data.features import Features
 from jaxlr.data.formula import Formula, Term
-from jaxlr.fitting.dataset import load
+from jaxlr.fitting.dataset import load_dataset
 from jaxlr.fitting.formulation import Formulation, formulate
 from jaxlr.fitting.options import Options
 from jaxlr.fitting.result import Fit
@@ -41,7 +41,7 @@ _OTHER_DATA = (
 
 def require_valid(fit: Fit, sandwich: bool) -> None:
     """Refuses a fit for which the usual theory does not hold."""
-    settings, most = fit.settings, limits.MOST_HESSIAN_ROWS
+    settings, most = fit.settings, limits.MAX_HESSIAN_ROWS
     if settings.l2 or settings.l1:
         reason = "is penalised, which biases it; refit with l2=0 and l1=0, or with firth=True"
     elif settings.class_weight is not None:
@@ -75,7 +75,7 @@ def reload(fit: Fit, given: Given) -> Formulation:
         soft_labels=settings.soft_labels,
         missing="drop" if dropped_only else fit.schema.missing,
     )
-    dataset = load(given, options, Encoder(fit.schema, fit.classes, settings.class_weight))
+    dataset = load_dataset(given, options, Encoder(fit.schema, fit.classes, settings.class_weight))
     if not np.isclose(weight := dataset.class_totals.sum(), fit.counts.weight, rtol=1e-9, atol=0):
         raise ValueError(
             _OTHER_DATA.format(f"they count {weight:,.10g}, not {fit.counts.weight:,.10g}")

@@ -83,8 +83,8 @@ def summary(
     few = False
     with fitting_scope():
         formulation = reload(fit, Given(X, y, sample_weight, offset, trials))
-        census = formulation.dataset.census
-        cov, kind = _reading(cov, census.weight_kind(fit.settings.weight_kind))
+        stats = formulation.dataset.stats
+        cov, kind = _reading(cov, stats.weight_kind(fit.settings.weight_kind))
         independent = cov == "classical" and clusters is None
         require_valid(fit, sandwich=not independent)
         if intervals == "profile" and not independent:
@@ -103,8 +103,8 @@ def summary(
             spread = row_spread(estimate.problem.table, estimate.point, one_unit)
             estimate = with_sandwich(estimate, spread)
         n_obs = (
-            census.sample_size("sampling")
-            if kind == "sampling" or census.has_trials
+            stats.sample_size("sampling")
+            if kind == "sampling" or stats.has_trials
             else fit.counts.weight
         )
         statistics = {} if cov == "sampling" else _statistics(estimate, n_obs)
@@ -128,7 +128,7 @@ def summary(
     first, second = items(fit.classes)[:2]
     compared = repr(second) if len(fit.classes) == 2 else "each class"
     title = f"Logistic regression: {compared} against {first!r}"
-    statistics |= {"notes": tuple(notes), "weight_kind": kind if census.weighted else None}
+    statistics |= {"notes": tuple(notes), "weight_kind": kind if stats.weighted else None}
     return Summary(
         table, covariance, title, errors, level, n_obs, intervals, estimate, **statistics
     )
@@ -144,14 +144,14 @@ def _reading(cov: Covariance | None, kind: WeightKind) -> tuple[Covariance, Weig
 
 def _statistics(estimate: Estimate, n_obs: float) -> dict[str, Any]:
     """The log-likelihood, the deviance, and those of the other likelihood statistics that hold."""
-    fit, problem, census = estimate.fit, estimate.problem, estimate.dataset.census
+    fit, problem, stats = estimate.fit, estimate.problem, estimate.dataset.stats
     size = estimate.rank()
     firth, soft, n_contrasts = fit.settings.firth, fit.settings.soft_labels, len(fit.classes) - 1
     loss = fit.loss * (fit.counts.weight if fit.settings.reduction == "mean" else 1)
     loss = float(problem.evaluate(estimate.point).value) if firth else loss
-    fitted, least = census.log_orders - loss, problem.table.total(least_loss) if soft else 0.0
+    fitted, least = stats.log_orders - loss, problem.table.total(least_loss) if soft else 0.0
     # A row with soft labels is one unit, with a share to fit for each class but the first.
-    n_fitted = n_contrasts * census.sample_size("sampling") if soft else n_obs
+    n_fitted = n_contrasts * stats.sample_size("sampling") if soft else n_obs
     statistics: dict[str, Any] = {
         "log_likelihood": fitted,
         "deviance": max(0.0, 2 * float(loss - least)),
@@ -166,7 +166,7 @@ def _statistics(estimate: Estimate, n_obs: float) -> dict[str, Any]:
         null_loss = float(optimum(problem._replace(penalty=only_intercept), Goal()).at.value)
     else:
         null_loss = float(problem.value_without_x())
-    null = census.log_orders - null_loss
+    null = stats.log_orders - null_loss
     statistics |= {"null_log_likelihood": null, "pseudo_r2": 1 - fitted / null}
     if estimate.complete:
         return statistics

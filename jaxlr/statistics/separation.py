@@ -51,7 +51,7 @@ def separated_terms(
     >>> separated_terms(train(X, y, l2=0.1), X, y)
     ('x0',)
     """
-    if pack(fit.params).size > (most := limits.MOST_HESSIAN_ROWS):
+    if pack(fit.params).size > (most := limits.MAX_HESSIAN_ROWS):
         raise ValueError(f"with over {most:,} coefficients, separation is not looked for")
     with fitting_scope():
         formulation = reload(fit, Given(X, y, sample_weight, offset, trials))

@@ -17,7 +17,7 @@ from jaxlr.storage.blocks import block_rows, blocked_total, converted
 from jaxlr.storage.distributed import all_reduce
 from jaxlr.storage.memory import HostTable
 from jaxlr.storage.stream import concatenate
-from jaxlr.storage.table import RowSum, Table, Work, glimpse_rows, spread, times_weight, work_of
+from jaxlr.storage.table import RowSum, Table, Work, preview_rows, spread, times_weight, work_of
 
 _ACCELERATOR_GAIN = 30  # How much faster than a core a GPU is taken to be.
 
@@ -80,8 +80,8 @@ class DeviceTable:
                 return to_host(sums[0])
             return all_reduce(sums, list(map(device_of, self.shards)))
 
-    def glimpse(self) -> HostTable:
-        parts = (self._take(s, glimpse_rows(len(s.y), s.weight)) for s in self.shards)
+    def preview(self) -> HostTable:
+        parts = (self._take(s, preview_rows(len(s.y), s.weight)) for s in self.shards)
         return HostTable(concatenate(list(map(to_host, parts))), self.n_classes, self.scaling)
 
     def sample(self, fraction: float) -> Self:

@@ -13,8 +13,8 @@ from jaxlr.model.products import Scaling
 from jaxlr.storage.table import (
     RowSum,
     Work,
-    glimpse_rows,
     irregular,
+    preview_rows,
     spread,
     stored_width,
     times_weight,
@@ -59,10 +59,10 @@ class HostTable:
         runs = self._runs(block or self._block)
         return of_run(runs[0]) if len(runs) == 1 else add_up(in_threads(of_run, runs))
 
-    def glimpse(self) -> Self:
+    def preview(self) -> Self:
         return replace(
             self,
-            batch=self.batch.rows(glimpse_rows(self.n_rows, self.batch.weight, self._block // 8)),
+            batch=self.batch.rows(preview_rows(self.n_rows, self.batch.weight, self._block // 8)),
         )
 
     def sample(self, fraction: float) -> Self:

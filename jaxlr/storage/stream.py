@@ -36,7 +36,7 @@ class StreamTable:
         tables = (replace(self.first_rows, batch=batch) for batch in self.read())
         return add_up(table.total(function, *args, block=block) for table in tables)
 
-    def glimpse(self) -> HostTable:
+    def preview(self) -> HostTable:
         return self.first_rows
 
     def sample(self, fraction: float) -> HostTable:

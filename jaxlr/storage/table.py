@@ -16,7 +16,7 @@ from jaxlr.model.sparse import HostSparse
 RowSum = Callable[..., Any]
 """`function(*args, batch)`: nested tuples of sums over the batch, of NumPy or JAX arrays."""
 
-GLIMPSE_ROWS = 256
+PREVIEW_ROWS = 256
 
 
 class Work(NamedTuple):
@@ -51,7 +51,7 @@ class RowSums(Protocol):
 class Table(RowSums, Protocol):
     """Training rows, whose sums are float64 NumPy arrays. Methods give new tables that share X."""
 
-    def glimpse(self) -> "Table":
+    def preview(self) -> "Table":
         """A few rows that carry weight, found without a pass."""
 
     def sample(self, fraction: float) -> "Table":
@@ -101,8 +101,8 @@ class Wrapper:
     def work(self) -> Work:
         return self.inner.work._replace(kernel=math.inf, compiles=False)
 
-    def glimpse(self) -> Self:
-        return replace(self, inner=self.inner.glimpse())
+    def preview(self) -> Self:
+        return replace(self, inner=self.inner.preview())
 
     def sample(self, fraction: float) -> Self:
         return replace(self, inner=self.inner.sample(fraction))
@@ -183,9 +183,9 @@ def irregular(count: int) -> np.ndarray:
     return values - np.floor(values)
 
 
-def glimpse_rows(n_rows: int, weight: np.ndarray | None, most: int = GLIMPSE_ROWS) -> np.ndarray:
-    """The row numbers of a glimpse."""
-    most = min(GLIMPSE_ROWS, max(16, most))
+def preview_rows(n_rows: int, weight: np.ndarray | None, most: int = PREVIEW_ROWS) -> np.ndarray:
+    """The row numbers of a preview."""
+    most = min(PREVIEW_ROWS, max(16, most))
     if weight is None:
         return np.arange(0, n_rows, 1 + n_rows // most)
     carrying = np.flatnonzero(weight)

@@ -13,7 +13,7 @@ import jaxlr
 from benchmarks.harness import Row, Setting, measure, median_time
 from benchmarks.problems import generated
 
-_MOST_ITERATIONS = 2000
+_MAX_ITERATIONS = 2000
 
 
 def _torch_loss(W: Any, b: Any, X: Any, y: Any, reduction: str) -> Any:
@@ -37,7 +37,7 @@ def _torch_lbfgs(X: Any, y: Any, n_classes: int, target: float) -> bool:
 
     W, b = _zeros(X, n_classes)
     options = {"tolerance_grad": 0, "tolerance_change": 0, "line_search_fn": "strong_wolfe"}
-    optimizer = torch.optim.LBFGS([W, b], max_iter=_MOST_ITERATIONS, history_size=20, **options)
+    optimizer = torch.optim.LBFGS([W, b], max_iter=_MAX_ITERATIONS, history_size=20, **options)
 
     def closure() -> Any:
         optimizer.zero_grad()
@@ -96,7 +96,7 @@ def suite(setting: Setting) -> Iterator[Row]:
             row = row._replace(
                 read=read,
                 extra_bytes=None,
-                peer=f"L-BFGS is short after {_MOST_ITERATIONS:,} steps",
+                peer=f"L-BFGS is short after {_MAX_ITERATIONS:,} steps",
             )
             if (lbfgs := partial(_torch_lbfgs, *theirs, fit.loss * (1 + accuracy)))():
                 row = row._replace(peer="PyTorch L-BFGS", peer_seconds=median_time(lbfgs))

@@ -93,7 +93,7 @@ def test_a_stream_sorted_by_class_gives_the_model_in_memory(jaxlr_, people, monk
 
 
 def test_a_long_stream_is_scored_on_a_sample_and_says_so(jaxlr_, people, monkeypatch):
-    monkeypatch.setattr("jaxlr.cli.train._MOST_STREAMED_LOGITS", 100)
+    monkeypatch.setattr("jaxlr.cli.train._MAX_STREAMED_LOGITS", 100)
     report = jaxlr_(f"{TRAIN} --stream --test-size 0 --json").json
     assert report["rows"] == 200 and 25 < report["scores"]["rows"] < 75
     assert "drawn to score" in report["notes"][-1]

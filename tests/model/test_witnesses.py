@@ -13,7 +13,7 @@ from jaxlr.check.matrices import logits, matrices, probabilities, stack, unstack
 from jaxlr.check.regimes import DTYPES, MODELS, REGIMES
 from jaxlr.check.tolerance import tolerance
 from jaxlr.model import sigmoid_rows, softmax_rows
-from jaxlr.model.arguments import prepare
+from jaxlr.model.arguments import checked_arguments, loss_arguments
 from jaxlr.model.objective import by_hand
 from scripts.planted_bugs import BUGS, plant
 
@@ -57,7 +57,8 @@ def assert_gradients_agree(case):
 
 def on_numpy(case):
     """The lines behind `manual_gradient`, on the arrays that the default solver gives them."""
-    params, batch, l2 = jax.device_get(prepare(*case.arguments, **case.options))
+    arguments = loss_arguments(*case.arguments, **case.options)
+    params, batch, l2 = jax.device_get(checked_arguments(*arguments))
     with np.errstate(all="ignore"):
         gradient = by_hand(params, batch, l2)[1]
     assert isinstance(gradient.coef, np.ndarray)

@@ -13,7 +13,7 @@ import jaxlr
 from jaxlr.model.objective import Batch
 from jaxlr.model.products import Dense
 from jaxlr.solver import interior, optimum, verdict
-from jaxlr.solver.certificate import Effort, certify
+from jaxlr.solver.certificate import ProofPlan, certify
 from jaxlr.solver.curvature import FullHessian, Jacobi, Kronecker
 from jaxlr.solver.problem import Penalty, Problem
 from jaxlr.storage.memory import HostTable
@@ -43,7 +43,7 @@ def test_so_do_rows_on_a_device(recipe):
 
 
 def proofs_of(X, y, route, **options):
-    """The fit, and the effort behind each attempt at a proof."""
+    """The fit, and the plan behind each attempt at a proof."""
     with hard.taking(route), mock.patch.object(verdict, "certify", wraps=certify) as attempts:
         fit = jaxlr.train(X, y, reduction="sum", **options)
     value, gap = true_gap(fit.params, X, y, np.ones(len(y)), options.get("l2", 0), 0)
@@ -79,8 +79,8 @@ def test_a_sample_that_misses_a_column_proves_nothing_false(l2):
     for form, iterations in (FullHessian, 0), (Jacobi, 50):
         curvature = form.measure(problem._replace(table=others), point)
         with np.errstate(all="ignore"):
-            effort = Effort(curvature, others, max_iterations=iterations)
-            assert certify(problem, point, problem.evaluate(point), 1e9, effort).gap >= gap > 0.01
+            plan = ProofPlan(curvature, others, max_iterations=iterations)
+            assert certify(problem, point, problem.evaluate(point), 1e9, plan).gap >= gap > 0.01
 
 
 def with_codes(n_classes, code, columns, share, seed=0):

@@ -30,7 +30,7 @@ class Tally(NamedTuple):
         return Tally(rows, weights, self.declared and other.declared)
 
 
-class Census(NamedTuple):
+class TableStatistics(NamedTuple):
     """All that training must know before it starts."""
 
     layout: Layout
@@ -60,8 +60,8 @@ class Census(NamedTuple):
             return sum(self.labels.weights.values())
         return self.n_rows - self.n_weightless
 
-    def merged(self, other: "Census") -> "Census":
-        """The census of both sets of rows."""
+    def merged(self, other: "TableStatistics") -> "TableStatistics":
+        """The statistics of both sets of rows."""
         if (self.layout.names, set(self.levels)) != (other.layout.names, set(other.levels)):
             raise ValueError(
                 "every part of the table must have the same columns, of the same kinds"
@@ -102,7 +102,7 @@ def _log_orders(chunk: Chunk) -> float:
     )
 
 
-def take_census(chunk: Chunk) -> Census:
+def statistics_of(chunk: Chunk) -> TableStatistics:
     """Counts one chunk."""
     features, weight, dtype = chunk.features, chunk.weight, chunk.features.numeric.dtype
     if isinstance(chunk.labels, Factor):
@@ -111,7 +111,7 @@ def take_census(chunk: Chunk) -> Census:
         sums = chunk.labels.sum(0) if weight is None else weight @ chunk.labels
         labels = Tally({}, dict(enumerate(sums.tolist())), True)
     own = chunk.sample_weight
-    return Census(
+    return TableStatistics(
         layout=Layout(features.names, features.named, tuple(features.factors)),
         levels={name: _tally(factor, weight) for name, factor in features.factors.items()},
         labels=labels,
@@ -133,32 +133,32 @@ def take_census(chunk: Chunk) -> Census:
     )
 
 
-def require_usable(census: Census) -> None:
+def require_usable(stats: TableStatistics) -> None:
     """Raises every fault at once. A column that is refused outright is not faulted twice."""
-    screened = (screen(name, tally.rows, tally.declared) for name, tally in census.levels.items())
+    screened = (screen(name, tally.rows, tally.declared) for name, tally in stats.levels.items())
     refused = {problem.column: problem for problem in screened if problem}
-    problems = [*refused.values(), *(p for p in census.problems if p.column not in refused)]
+    problems = [*refused.values(), *(p for p in stats.problems if p.column not in refused)]
     if problems:
         raise DataError(problems)
-    if census.n_rows == 0:
-        reason = f": all {census.n_dropped:,} have missing values" if census.n_dropped else ""
+    if stats.n_rows == 0:
+        reason = f": all {stats.n_dropped:,} have missing values" if stats.n_dropped else ""
         raise ValueError(f"X has no rows to train on{reason}")
-    if census.lightest == np.inf:
+    if stats.lightest == np.inf:
         raise ValueError("sample_weight is zero in every row")
-    if not 1e-100 < (total := sum(census.labels.weights.values())) < 1e200:
+    if not 1e-100 < (total := sum(stats.labels.weights.values())) < 1e200:
         raise ValueError(f"sample_weight sums to {total:.3g}; scale it to between 1e-100 and 1e200")
 
 
-def settle_schema(census: Census, missing: Missing, medians: np.ndarray | None) -> Schema:
+def settle_schema(stats: TableStatistics, missing: Missing, medians: np.ndarray | None) -> Schema:
     """The levels that carry weight: in a Categorical's own order, or else sorted."""
     categories = {}
-    for name, (_, weights, declared) in census.levels.items():
+    for name, (_, weights, declared) in stats.levels.items():
         values = [value for value, total in weights.items() if value is not None and total > 0]
         values = values if declared else in_order(values)
         values += [None] if weights[None] > 0 else []
         totals = np.array([weights[value] for value in values], float)
         categories[name] = Levels(tuple(values), totals / totals.sum())
-    return Schema(census.layout.names, census.layout.named, categories, missing, medians)
+    return Schema(stats.layout.names, stats.layout.named, categories, missing, medians)
 
 
 def weighted_medians(values: np.ndarray, weight: np.ndarray | None) -> np.ndarray:

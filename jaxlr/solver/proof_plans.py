@@ -5,22 +5,22 @@ import math
 import numpy as np
 
 from jaxlr.solver import costs
-from jaxlr.solver.certificate import Effort
+from jaxlr.solver.certificate import ProofPlan
 from jaxlr.solver.curvature import FullHessian, Jacobi
 from jaxlr.solver.descent import Descent, ridge_bound
 from jaxlr.solver.problem import Problem
-from jaxlr.solver.schedule import Schedule, measure, options_for
+from jaxlr.solver.schedule import Schedule, measure_curvature, options_for
 from jaxlr.solver.step import SolverState
 from jaxlr.solver.verdict import Goal
 from jaxlr.storage.table import Table
 
 
-def cheap_effort(problem: Problem, descent: Descent, goal: Goal) -> Effort | None:
+def cheap_plan(problem: Problem, descent: Descent, goal: Goal) -> ProofPlan | None:
     """A proof that is likely to hold here, and costs less than more steps would."""
     state, option = descent.state, descent.cheapest_hessian
     allowed, sample = goal.tol * state.at.value, option and option.sample
     if descent.has_exact_hessian:
-        return Effort(descent.curvature)
+        return ProofPlan(descent.curvature)
     # The exact Hessian also gives a last Newton step, which is worth having where it is free.
     is_free = option and goal.settle and not sample and option.cost < costs.FREE
     if not is_free and ridge_bound(problem, state) < 0.8 * allowed:
@@ -35,17 +35,17 @@ def cheap_effort(problem: Problem, descent: Descent, goal: Goal) -> Effort | Non
     ):
         return None
     part = problem._replace(table=sample or problem.table)
-    return Effort(FullHessian.measure(part, state.point, option.columns), sample)
+    return ProofPlan(FullHessian.measure(part, state.point, option.columns), sample)
 
 
-def _in_the_intercepts(problem: Problem, point: np.ndarray, table: Table) -> Effort:
+def _in_the_intercepts(problem: Problem, point: np.ndarray, table: Table) -> ProofPlan:
     """With a ridge on every column, the step need move nothing else, and a few rows can take it."""
     share = costs.share_for_intercepts(problem)
     rows = table.sample(share * problem.table.n_rows / table.n_rows) if share < 1 else None
     part = problem._replace(table=rows or problem.table)
     if len(problem.class_totals) > costs.CLASS_PAIRS:
-        return Effort(Jacobi.measure(part, point), rows, False, max_iterations=100)
-    return Effort(FullHessian.measure(part, point, np.array([point.shape[-1] - 1])), rows, False)
+        return ProofPlan(Jacobi.measure(part, point), rows, False, max_iterations=100)
+    return ProofPlan(FullHessian.measure(part, point, np.array([point.shape[-1] - 1])), rows, False)
 
 
 def _steps_for(descent: Descent, shortfall: float) -> float:
@@ -73,11 +73,11 @@ def is_time_for_newton(problem: Problem, descent: Descent, allowed: float) -> bo
     )
 
 
-def thorough_effort(problem: Problem, state: SolverState, schedule: Schedule) -> Effort:
+def thorough_plan(problem: Problem, state: SolverState, schedule: Schedule) -> ProofPlan:
     """Conjugate gradients over all rows, with the best preconditioner that their passes pay for."""
     iterations = min(costs.MAX_ITERATIONS, 200 + 4 * schedule.steps)
     options = options_for(problem, state, None)
     budget = max(100 * costs.FREE, iterations * schedule.step_cost)
     option = next((option for option in options if option.cost < budget), options[-1])
-    curvature = measure(option, problem, state.point)
-    return Effort(curvature, max_iterations=50 if option.is_exact else iterations)
+    curvature = measure_curvature(option, problem, state.point)
+    return ProofPlan(curvature, max_iterations=50 if option.is_exact else iterations)

@@ -42,12 +42,12 @@ def _both_sums(point: Array, batch: Batch) -> tuple[Evaluation, Evaluation, Arra
     return loss_and_gradient(point, None, batch), _autodiff_sums(point, batch), leading
 
 
-def by_autodiff(table: Table, point: np.ndarray) -> Evaluation:
+def autodiff_pass(table: Table, point: np.ndarray) -> Evaluation:
     """One pass with `jax.grad`."""
     return table.total(_autodiff_sums, point)
 
 
-def by_both(table: Table, point: np.ndarray) -> Evaluation:
+def compared_pass(table: Table, point: np.ndarray) -> Evaluation:
     """One pass with both gradients, and another for the whole bound if its first term is passed."""
     manual, automatic, leading = table.total(_both_sums, point)
     gap = np.nan_to_num(abs(manual.gradient - automatic.gradient), nan=np.inf)
