@@ -1,6 +1,7 @@
 """Imports point down the layers."""
 
 import ast
+import inspect
 from pathlib import Path
 
 import pytest
@@ -49,3 +50,11 @@ def test_row_maths_and_products_do_not_know_each_other():
         assert not other & {
             part for name in side for found in imports(f"model/{name}.py") for part in found
         }
+
+
+@pytest.mark.parametrize("package", [jaxlr, jaxlr.data, jaxlr.check], ids=lambda p: p.__name__)
+def test_signatures_need_no_import_that_is_only_for_types(package):
+    public = [getattr(package, name) for name in package.__all__]
+    members = [value for item in public if inspect.isclass(item) for value in vars(item).values()]
+    for function in filter(inspect.isfunction, public + members):
+        assert str(inspect.signature(function)).startswith("(")

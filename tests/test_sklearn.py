@@ -28,10 +28,10 @@ def test_it_passes_scikit_learns_own_checks():
     "options",
     [
         {},
-        {"C": 0.1, "fit_intercept": False},
+        {"alpha": 10, "fit_intercept": False},
         {"class_weight": "balanced"},
         {"class_weight": {"virginica": 3}},
-        {"C": 0.2, "l1_ratio": 0.5},
+        {"alpha": 5, "l1_ratio": 0.5},
     ],
     ids=str,
 )

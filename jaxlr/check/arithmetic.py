@@ -84,7 +84,7 @@ def _in_mpmath(function: str, digits: int, n_arguments: int) -> Callable[..., An
             if function in _FAR_FROM_ZERO_IS_CHEAP or abs(values[0]) < 1e15:
                 result = getattr(mp, function)(*values)
                 return mp.nan if isinstance(result, mp.mpc) else result
-        except (ArithmeticError, ValueError):
+        except ArithmeticError, ValueError:
             pass
         return mp.mpf(float(_in_floats(function, *map(float, values))))
 

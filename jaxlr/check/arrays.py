@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,6 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxlr.data.arrays import is_sparse
-
-Answer = TypeVar("Answer")
 
 
 class Unusable(Exception):
@@ -53,13 +51,13 @@ def precision_scope(dtype: DTypeLike) -> AbstractContextManager[Any]:
     return jax.enable_x64(True) if np.dtype(dtype) == float else nullcontext()
 
 
-def in_precision(call: Callable[[], Answer], dtype: DTypeLike) -> tuple[Answer, np.dtype]:
+def in_precision[Answer](call: Callable[[], Answer], dtype: DTypeLike) -> tuple[Answer, np.dtype]:
     """The answer in `dtype`, or in float32 from a JAX function that cannot work in float64.
 
     The function first runs under the user's own settings. JAX keeps the precision in which it first
     traced a NumPy constant, so a jitted function that ran first with x64 would never run without.
     """
-    if np.dtype(dtype) != float or jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+    if np.dtype(dtype) != float or jax.config.jax_enable_x64:
         return call(), np.dtype(dtype)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -83,7 +81,7 @@ def _is_single(answer: object) -> bool:
     return any(isinstance(leaf, kinds) and leaf.dtype == "f4" for leaf in leaves)
 
 
-def answer_of(name: str, call: Callable[[], Answer]) -> Answer:
+def answer_of[Answer](name: str, call: Callable[[], Answer]) -> Answer:
     """What a function of the user's returns. Raises `Unusable` if it raises anything."""
     try:
         return call()
@@ -95,7 +93,7 @@ def read_array(name: str, answer: object, shape: tuple[int, ...]) -> np.ndarray:
     """One array of an answer, in float64. Raises `Unusable` unless it is real and of this shape."""
     try:
         values = as_numpy(answer)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.array(None)
     if values.dtype.kind not in "iu" and not is_float(values):
         raise Unusable(f"{name} came back as {type(answer).__name__}, not an array of real numbers")

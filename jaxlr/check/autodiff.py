@@ -104,7 +104,7 @@ def _on_vectors(f: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Flat, Vec
             return given if floats is None else floats
 
         varied = structure.flatten_up_to(point.structure.unflatten(point.split(vector)))
-        result = f(*structure.unflatten(map(restored, leaves, varied)))
+        result = f(*structure.unflatten(map(restored, leaves, varied, strict=True)))
         if not (outputs := jax.tree.leaves(jax.tree.map(_floats_of, result))):
             raise ValueError("f returned no floats, so there is nothing to differentiate")
         return jnp.concatenate([jnp.ravel(output) for output in outputs])
@@ -217,7 +217,7 @@ def _compare_values(
         try:
             f, at = next(ladder(x.dtype)), np.asarray(x, float)
             bound = np.add(*(rounding_error(trace(h, x), f, at) for h in (g, by_rule)))
-        except (UnknownPrimitive, jax.errors.JAXTypeError):
+        except UnknownPrimitive, jax.errors.JAXTypeError:
             bound = scale * coarsest_resolution(x.dtype)
     return Comparison(got, expected, np.where(np.isfinite(expected), bound, np.inf), scale, x.dtype)
 

@@ -52,15 +52,15 @@ class Case(NamedTuple):
         """Each row's weight before the reduction."""
         return self.options.get("sample_weight", np.ones(len(self.X)))
 
-    def with_options(self, **options: Any) -> "Case":
+    def with_options(self, **options: Any) -> Case:
         return self._replace(options={**self.options, **options})
 
-    def rows(self, index: np.ndarray) -> "Case":
+    def rows(self, index: np.ndarray) -> Case:
         """The case on the rows at `index`."""
         options = {name: self.options[name][index] for name in ROW_OPTIONS if name in self.options}
         return self._replace(X=self.X[index], y=self.y[index]).with_options(**options)
 
-    def astype(self, dtype: DTypeLike) -> "Case":
+    def astype(self, dtype: DTypeLike) -> Case:
         """The case with its real numbers rounded to `dtype`. A scalar `l2` stays a Python float."""
         cast = partial(np.asarray, dtype=dtype)
         options = {k: cast(v) if isinstance(v, np.ndarray) else v for k, v in self.options.items()}

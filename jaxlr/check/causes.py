@@ -118,7 +118,7 @@ def _lost_tails(c: Trial) -> str | None:
 
 def _matches(c: Trial, predicted: np.ndarray) -> bool:
     """Whether the answer is this prediction: to rounding, or to 5 digits of each error."""
-    factor = max(1, abs(predicted).max() / abs(c.expected).max())
+    factor = max(1, float(abs(predicted).max() / abs(c.expected).max()))
     return bool(
         (abs(c.got - predicted) <= 4 * factor * c.bound + 1e-5 * abs(c.got - c.expected)).all()
     )

@@ -126,7 +126,7 @@ def along(
     def at(step: float) -> np.ndarray:
         try:
             return as_numpy(f(x + step * direction)).astype(float).ravel()
-        except (ValueError, ArithmeticError, TypeError):  # The step left the domain of f.
+        except ValueError, ArithmeticError, TypeError:  # The step left the domain of f.
             return np.full(claimed.shape, np.nan)
 
     index, eps = np.flatnonzero(direction), float(jnp.finfo(dtype).eps)

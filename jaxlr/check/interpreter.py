@@ -32,7 +32,7 @@ class Node:
     """A value. For each operand that varies, `links` holds it and the Jacobian's two products."""
 
     value: np.ndarray
-    links: Sequence[tuple["Node", Map, Map]] = ()
+    links: Sequence[tuple[Node, Map, Map]] = ()
     varies: bool = False
 
 
@@ -44,7 +44,7 @@ class Run:
     noise: Noise = lambda values, *_: values
     tape: list[Node] = field(default_factory=list)
 
-    def start(self, program: ClosedJaxpr, x: np.ndarray, *fixed: np.ndarray) -> "Run":
+    def start(self, program: ClosedJaxpr, x: np.ndarray, *fixed: np.ndarray) -> Run:
         """Evaluates the program. The tape then runs from x to the result."""
         self.tape = [Node(self.f.array(x), varies=True)]
         (result,) = self._call(program, [self.tape[0], *map(self._constant, fixed)])
@@ -144,10 +144,10 @@ class Run:
                 product = f.array(change * slope(f, rounded, *values))
                 return np.where(change == 0, 0, self.noise(product, name, None))
 
-            stretched = tuple(np.flatnonzero(np.not_equal(node.value.shape or 1, y.shape)))
+            stretched = tuple(np.flatnonzero(np.not_equal(node.value.shape or 1, y.shape)).tolist())
             return node, times, lambda c: np.reshape(times(c).sum(stretched), node.value.shape)
 
-        return self._record(rounded, *map(link, nodes, SLOPES[name]))
+        return self._record(rounded, *map(link, nodes, SLOPES[name], strict=True))
 
     def _move(self, equation: JaxprEqn, nodes: list[Node]) -> list[Node]:
         """Numbers the operands' real entries, moves the numbers, and looks the entries up."""
@@ -239,7 +239,9 @@ def _bind(equation: JaxprEqn, *values: Any) -> list[Any]:
     traced = (variable.aval.dtype for variable in equation.invars)  # type: ignore[attr-defined]
     dtypes = [dtype if jnp.issubdtype(dtype, jnp.integer) else None for dtype in traced]
     with jax.enable_x64(True):
-        results = equation.primitive.bind(*map(jnp.array, values, dtypes), **equation.params)
+        results = equation.primitive.bind(
+            *map(jnp.array, values, dtypes, strict=True), **equation.params
+        )
     return results if equation.primitive.multiple_results else [results]
 
 

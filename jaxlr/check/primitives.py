@@ -83,12 +83,12 @@ def _root_2(f: Any) -> np.ndarray:
 
 
 def _broadcast(x: np.ndarray, shape: Any, broadcast_dimensions: Any, **_: Any) -> np.ndarray:
-    new = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
+    new = tuple(axis for axis in range(len(shape)) if axis not in broadcast_dimensions)
     return np.broadcast_to(np.expand_dims(x, new), shape)
 
 
 def _slice(x: np.ndarray, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
-    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
+    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim, strict=True))]
 
 
 MOVES: dict[str, Formula | None] = {

@@ -34,7 +34,7 @@ class Flat(NamedTuple):
 
     def tree(self, vector: np.ndarray) -> Any:
         """A fresh pytree of the caller's kind that holds `vector`."""
-        return self.structure.unflatten(map(copy_like, self.split(vector), self.given))
+        return self.structure.unflatten(map(copy_like, self.split(vector), self.given, strict=True))
 
     def name(self, index: int) -> str:
         """How a report spells one entry of the vector."""

@@ -120,4 +120,4 @@ def _read_pair(answer: Any, *shapes: tuple[int, ...]) -> Params:
         raise Unusable(f"fn returned {type(answer).__name__}; return a (coef, intercept) pair")
     if answer[1] is None:
         raise Unusable("missing intercept: fn returned None for it")
-    return Params(*map(read_array, Params._fields, answer, shapes))
+    return Params(*map(read_array, Params._fields, answer, shapes, strict=True))

@@ -64,7 +64,7 @@ def as_numbers(name: str, values: Any) -> np.ndarray:
 def _is_number(value: Any) -> bool:
     try:
         np.array([value], object).astype(np.float64).item()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return True
 

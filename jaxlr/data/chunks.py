@@ -45,7 +45,7 @@ class Chunk(NamedTuple):
     index: Any = None  # The pandas index of the given rows, where X or y has one.
     trials: np.ndarray | None = None  # `weight` includes them.
 
-    def rows(self, index: np.ndarray) -> "Chunk":
+    def rows(self, index: np.ndarray) -> Chunk:
         """The rows at `index`."""
         labels = self.labels.rows(index) if isinstance(self.labels, Factor) else self.labels[index]
         parts = self.weight, self.offset, self.trials

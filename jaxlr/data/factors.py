@@ -21,7 +21,7 @@ class Factor(NamedTuple):
     values: np.ndarray
     declared: bool = False
 
-    def rows(self, index: np.ndarray) -> "Factor":
+    def rows(self, index: np.ndarray) -> Factor:
         """The rows at `index`."""
         return self._replace(codes=self.codes[index])
 

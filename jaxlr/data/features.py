@@ -35,7 +35,7 @@ class Features(NamedTuple):
         """The number of rows."""
         return self.numeric.shape[0]
 
-    def rows(self, index: np.ndarray) -> "Features":
+    def rows(self, index: np.ndarray) -> Features:
         """The rows at `index`."""
         return self._replace(
             numeric=self.numeric[index],

@@ -116,7 +116,7 @@ def _expanded(algebra: str) -> list[list[str]] | None:
 
     try:
         found = DefaultFormulaParser().get_terms(algebra)
-    except (FormulaicError, RecursionError):
+    except FormulaicError, RecursionError:
         return None
     return sorted(([factor.expr for factor in term.factors] for term in found.root), key=len)
 

@@ -106,7 +106,7 @@ def _stacked(name: str, column: Any, width: int) -> np.ndarray | Fault:
         try:
             if not _is_gap(cell):
                 block[row] = np.asarray(cell, float).reshape(width)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             text = f"column {name!r} holds vectors of {width} numbers, but not in "
             return Fault("type", name, text + place(row, column.index), "", (dropping(name),))
     return block

@@ -37,10 +37,10 @@ class Schema:
     categories: Mapping[str, Levels]
     missing: Missing = "error"
     medians: np.ndarray | None = None  # Of the numeric columns, where `missing` is "impute".
-    formula: "Formula | None" = None  # With one, `names` are the columns that it makes.
+    formula: Formula | None = None  # With one, `names` are the columns that it makes.
 
     @property
-    def inputs(self) -> "Schema":
+    def inputs(self) -> Schema:
         """The columns that a table must have: these, or those that the formula reads."""
         return self if self.formula is None else self.formula.inputs
 

@@ -21,7 +21,7 @@ class Tally(NamedTuple):
     weights: dict[Hashable, float]
     declared: bool
 
-    def merged(self, other: "Tally") -> "Tally":
+    def merged(self, other: Tally) -> Tally:
         """The tally of both sets of rows. An order counts as declared only if both agree on it."""
         rows, weights = (
             {value: a.get(value, 0) + b.get(value, 0) for value in a | b}
@@ -60,7 +60,7 @@ class TableStatistics(NamedTuple):
             return sum(self.labels.weights.values())
         return self.n_rows - self.n_weightless
 
-    def merged(self, other: "TableStatistics") -> "TableStatistics":
+    def merged(self, other: TableStatistics) -> TableStatistics:
         """The statistics of both sets of rows."""
         if (self.layout.names, set(self.levels)) != (other.layout.names, set(other.levels)):
             raise ValueError(

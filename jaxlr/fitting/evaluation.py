@@ -101,7 +101,7 @@ class Scores:
         names = ("accuracy", "log_loss", "auc", "brier", "precision", "recall", "specificity", "f1")
         return {name: getattr(self, name) for name in names}
 
-    def by_threshold(self, thresholds: Iterable[float] | None = None) -> "pd.DataFrame":
+    def by_threshold(self, thresholds: Iterable[float] | None = None) -> "pd.DataFrame":  # noqa: UP037
         """What each threshold would decide, for two classes.
 
         Args:

@@ -41,7 +41,7 @@ class Formulation(NamedTuple):
         rough = column_moments(dataset._replace(table=dataset.table.preview()), scaling).deviations
         return column_moments(dataset, scaling).deviations if (rough == 1).any() else rough
 
-    def in_units(self, scaling: Scaling) -> "Formulation":
+    def in_units(self, scaling: Scaling) -> Formulation:
         """The same objective in other working units."""
         return self._replace(units=self.units._replace(scaling=scaling))
 

@@ -53,7 +53,7 @@ def train(
     soft_labels: bool = False,
     missing: Missing = "error",
     optimizer: Any = None,
-    gradient: "Gradient | None" = None,
+    gradient: "Gradient | None" = None,  # noqa: UP037  (Unquoted, inspect.signature would fail.)
     init: Params | Fit | None = None,
     batch_size: int | None = None,
     seed: int = 0,

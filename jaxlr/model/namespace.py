@@ -4,14 +4,12 @@ The model and the solver are written once, over `namespace(x)` and these functio
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from jaxlr.model import blas
 from jaxlr.model.params import Array
-
-State = TypeVar("State")
 
 _HOST_TYPES = (np.ndarray, np.generic, float, int)
 
@@ -95,7 +93,7 @@ def map_rows(function: Callable[[Array], Array], stack: Array, batch_size: int =
     return _lax().map(function, stack, batch_size=batch_size)
 
 
-def while_loop(
+def while_loop[State](
     xp: Any, condition: Callable[[State], Array], body: Callable[[State], State], state: State
 ) -> State:
     """Python's `while` for NumPy, and `lax.while_loop` for JAX."""
@@ -106,13 +104,13 @@ def while_loop(
     return state
 
 
-def when(condition: Array, function: Callable[[], State], otherwise: State) -> State:
+def when[State](condition: Array, function: Callable[[], State], otherwise: State) -> State:
     """`function()` if the condition holds. Under `vmap`, it runs only if some member needs it."""
     xp = namespace(condition)
     return while_loop(xp, lambda s: s[0], lambda _: (False, function()), (condition, otherwise))[1]
 
 
-def select(condition: Array, first: State, second: State) -> State:
+def select[State](condition: Array, first: State, second: State) -> State:
     """One of two arrays, or of two nested tuples of arrays."""
     xp = namespace(condition)
     if xp is np:

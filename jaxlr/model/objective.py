@@ -25,7 +25,7 @@ class Batch(NamedTuple):
     weight: Array
     offset: Array | None = None
 
-    def rows(self, index: Array) -> "Batch":
+    def rows(self, index: Array) -> Batch:
         """The rows at `index`."""
         return Batch(self.X.rows(index), *(None if v is None else v[index] for v in self[1:]))
 

@@ -1,8 +1,8 @@
 """The parameters of a model."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-Array: TypeAlias = Any
+type Array = Any
 """A JAX array or tracer, or a NumPy array: the eager interfaces return the latter."""
 
 

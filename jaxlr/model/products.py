@@ -42,19 +42,19 @@ class Matrix(Protocol):
     def grams(self, weights: Array) -> Array:
         """Xᵀ · diag(w) · X for each row w of `weights`: (m, n) gives (m, d, d)."""
 
-    def entrywise(self, function: Callable[[Array], Array]) -> "Matrix":
+    def entrywise(self, function: Callable[[Array], Array]) -> Matrix:
         """The matrix of `function(x)`, for a function that keeps 0 and 1, such as `abs`."""
 
-    def rows(self, index: Array) -> "Matrix":
+    def rows(self, index: Array) -> Matrix:
         """The rows at `index`."""
 
-    def columns(self, index: Array) -> "Matrix":
+    def columns(self, index: Array) -> Matrix:
         """The columns at `index`."""
 
-    def scaled(self, scaling: Scaling) -> "Matrix":
+    def scaled(self, scaling: Scaling) -> Matrix:
         """The matrix in other units, and in the dtype of `scaling`."""
 
-    def traceable(self, batch_size: int | None = None) -> "Matrix":
+    def traceable(self, batch_size: int | None = None) -> Matrix:
         """The same matrix for JAX, with room for any `batch_size` of its rows."""
 
 
@@ -88,16 +88,16 @@ class Dense:
         batch_size = max(1, _MAX_GRAM_ELEMENTS // max(1, n * d))
         return map_rows(lambda weight: contract(weight * X.T, X), weights, batch_size)
 
-    def entrywise(self, function: Callable[[Array], Array]) -> "Dense":
+    def entrywise(self, function: Callable[[Array], Array]) -> Dense:
         return Dense(function(self.values))
 
-    def rows(self, index: Array) -> "Dense":
+    def rows(self, index: Array) -> Dense:
         return Dense(self.values[index])
 
-    def columns(self, index: Array) -> "Dense":
+    def columns(self, index: Array) -> Dense:
         return Dense(self.values[:, index])
 
-    def scaled(self, scaling: Scaling) -> "Dense":
+    def scaled(self, scaling: Scaling) -> Dense:
         values = self.values
         if scaling.fill is not None:
             values = namespace(values).where(values != values, scaling.fill, values)
@@ -105,7 +105,7 @@ class Dense:
         values *= scaling.scale
         return Dense(values)
 
-    def traceable(self, batch_size: int | None = None) -> "Dense":
+    def traceable(self, batch_size: int | None = None) -> Dense:
         return self
 
 

@@ -34,11 +34,11 @@ class HostSparse:
         X, transposed = self.values, self.values.T.tocsr()
         return np.stack([(transposed @ (X * w[:, None])).toarray() for w in np.asarray(weights)])
 
-    def entrywise(self, function: Callable[[Array], Array]) -> "HostSparse":
+    def entrywise(self, function: Callable[[Array], Array]) -> HostSparse:
         X = self.values
         return _shared(X, function(X.data), X.indices, X.indptr)
 
-    def rows(self, index: Array) -> "HostSparse":
+    def rows(self, index: Array) -> HostSparse:
         X = self.values
         if not isinstance(index, slice):
             return HostSparse(X[index])
@@ -51,7 +51,7 @@ class HostSparse:
         X = self.values[:, np.asarray(index)]
         return Dense(X.toarray()) if 5 * X.nnz >= X.shape[0] * X.shape[1] else HostSparse(X)
 
-    def scaled(self, scaling: Scaling) -> "HostSparse":
+    def scaled(self, scaling: Scaling) -> HostSparse:
         """A column with a centre other than 0 becomes full, so only nearly full ones should."""
         X, centred = self.values, np.flatnonzero(scaling.centre)
         if n_full := len(centred):
@@ -98,7 +98,7 @@ class Triplets:
     def entrywise(self, function: Callable[[Array], Array]) -> Self:
         return replace(self, values=function(self.values))
 
-    def rows(self, index: Array) -> "Triplets":
+    def rows(self, index: Array) -> Triplets:
         xp = namespace(self.values)
         lengths = self.row_starts[index + 1] - self.row_starts[index]
         starts = xp.cumulative_sum(lengths, include_initial=True)

@@ -2,7 +2,7 @@
 
 import math
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import optax
@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from jaxlr.model.params import Array, Params
 
-Optimizer: TypeAlias = optax.GradientTransformation
+Optimizer = optax.GradientTransformation
 
 
 def _no_state(params: Params) -> tuple[()]:

@@ -24,7 +24,7 @@ class ColumnStatistics(NamedTuple):
     spelled: bool = False  # Whether the spelling of its numbers matters, as in 007.
     fractions: frozenset[tuple[float, str]] = frozenset()  # Each with its spelling.
 
-    def merged(self, later: "ColumnStatistics") -> "ColumnStatistics":
+    def merged(self, later: ColumnStatistics) -> ColumnStatistics:
         """The statistics of both sets of rows."""
         if len(self.words) > _MAX_WORDS:
             return self

@@ -119,11 +119,9 @@ def _frames(
                     frame = reader.read(rows)
                 line += len(frame)
                 yield frame if dialect.separator.isascii() else frame.fillna("")
-        except (StopIteration, pd.errors.EmptyDataError):
+        except StopIteration, pd.errors.EmptyDataError:
             return
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-            if "read(nbytes)" in str(error):  # How pandas on Python 3.11 reports Ctrl-C.
-                raise KeyboardInterrupt from None
             found = re.search(r"(line|row) (\d+)", str(error))
             line = int(found[2]) + (found[1] == "row") if found else line
             if "EOF" not in str(error):

@@ -27,7 +27,7 @@ class Selection(NamedTuple):
     categorical: set[str]
     verbatim: set[str]
 
-    def without(self, names: Collection[str]) -> "Selection":
+    def without(self, names: Collection[str]) -> Selection:
         """The selection less these columns."""
         return self._replace(wanted={n: j for n, j in self.wanted.items() if n not in names})
 

@@ -74,12 +74,12 @@ class Sum(NamedTuple):
     terms: int = 0
     largest: float = 0
 
-    def plus(self, values: np.ndarray) -> "Sum":
+    def plus(self, values: np.ndarray) -> Sum:
         """With these numbers too."""
         values = values[abs(values) > 0]
         with np.errstate(all="ignore"):
             total = self.total + values.sum()
-        return Sum(total, self.terms + len(values), abs(values).max(initial=self.largest))
+        return Sum(total, self.terms + len(values), float(abs(values).max(initial=self.largest)))
 
 
 def summed(sums: Mapping[str, Sum], columns: Columns) -> dict[str, Sum]:

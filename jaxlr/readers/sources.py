@@ -34,7 +34,7 @@ class Source:
     path: Path
     content: bytes | None = None
     encoding: str = ""  # Until it is known.
-    copy: "_Copy | None" = None  # Keeps a temporary `path` alive.
+    copy: _Copy | None = None  # Keeps a temporary `path` alive.
 
     @property
     def suffix(self) -> str:
@@ -124,7 +124,7 @@ def parsing(source: Source, kind: str) -> Iterator[None]:
     """Reports the failure of another library's reader, which may be an error of any type."""
     try:
         yield
-    except (DataError, ImportError, MemoryError, PermissionError):
+    except DataError, ImportError, MemoryError, PermissionError:
         raise
     except Exception as error:
         fault = f"{source.name} cannot be read as {kind} ({error})"

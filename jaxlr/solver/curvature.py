@@ -45,7 +45,7 @@ class FullHessian(NamedTuple):
     columns: np.ndarray | None = None  # The intercept is the last of them.
 
     @staticmethod
-    def measure(problem: Problem, point: Array, columns: Array | None = None) -> "FullHessian":
+    def measure(problem: Problem, point: Array, columns: Array | None = None) -> FullHessian:
         """One pass."""
         n_pairs = math.comb(len(problem.class_totals), 2)
         block = gram_block(problem, n_pairs, point.shape[-1] if columns is None else len(columns))
@@ -121,7 +121,7 @@ class Jacobi(NamedTuple):
     squares: Array  # The same of x², which is the Hessian's own diagonal.
 
     @staticmethod
-    def measure(problem: Problem, point: Array) -> "Jacobi":
+    def measure(problem: Problem, point: Array) -> Jacobi:
         """One pass."""
         return Jacobi(*problem.table.total(_diagonal_sums, point, problem.barrier))
 
@@ -149,7 +149,7 @@ class Kronecker(NamedTuple):
     jacobi: Jacobi
 
     @staticmethod
-    def measure(problem: Problem, point: np.ndarray) -> "Kronecker":
+    def measure(problem: Problem, point: np.ndarray) -> Kronecker:
         """One pass."""
         block = gram_block(problem, 1, point.shape[-1])
         return Kronecker(*problem.table.total(_pooled_gram, point, problem.barrier, block=block))

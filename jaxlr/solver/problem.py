@@ -66,7 +66,7 @@ class Penalty(NamedTuple):
         no_ridge = self.free & (self.l2 == 0)
         return no_ridge if self.l1 is None else no_ridge & (self.l1 == 0)
 
-    def times(self, factor: float) -> "Penalty":
+    def times(self, factor: float) -> Penalty:
         """The penalty for this share of the rows."""
         return Penalty(factor * self.l2, None if self.l1 is None else factor * self.l1, self.free)
 

@@ -38,7 +38,7 @@ class Option(NamedTuple):
         """Whether it is the Hessian of all rows."""
         return self.form is FullHessian and self.sample is None
 
-    def is_like(self, other: "Option | None") -> bool:
+    def is_like(self, other: Option | None) -> bool:
         """Whether the two measure the same form on the same rows."""
         return other is not None and (self.form, self.sample is None) == (
             other.form,
@@ -138,10 +138,10 @@ class Schedule(NamedTuple):
         )
         return gain < math.log(20) and left > gain * needed
 
-    def stepped(self) -> "Schedule":
+    def stepped(self) -> Schedule:
         """The schedule after one more step."""
         return self._replace(steps=self.steps + 1, steps_since=self.steps_since + 1)
 
-    def measured(self, option: Option) -> "Schedule":
+    def measured(self, option: Option) -> Schedule:
         """The schedule after taking an option."""
         return self._replace(steps_since=0, measurements=self.measurements + 1, current=option)

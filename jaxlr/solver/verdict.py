@@ -19,7 +19,7 @@ class Goal(NamedTuple):
     settle: bool = True
 
     @staticmethod
-    def of(tol: float | None) -> "Goal":
+    def of(tol: float | None) -> Goal:
         """The goal that the user's `tol` stands for."""
         return Goal() if tol is None else Goal(tol, False)
 

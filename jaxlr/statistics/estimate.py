@@ -160,7 +160,7 @@ class Estimate(NamedTuple):
         names, positions = self.formula().names, self.fit.schema.positions
         return {term: [j for name in names[term] for j in positions[name]] for term in names}
 
-    def with_rows(self) -> "Estimate":
+    def with_rows(self) -> Estimate:
         """Returns self, after checking that the rows are at hand and were not changed in place."""
         if self.dataset is None:
             raise ValueError("a pickled summary has left its rows behind; call summary again")

@@ -31,7 +31,7 @@ class ChiSquare(NamedTuple):
     p: float
 
     @staticmethod
-    def of(chi2: float, df: int) -> "ChiSquare":
+    def of(chi2: float, df: int) -> ChiSquare:
         """The test, for a statistic that rounding may have left just below 0."""
         chi2 = float(np.maximum(chi2, 0))
         return ChiSquare(chi2, int(df), float(chdtrc(df, chi2)))
@@ -149,7 +149,11 @@ def _side_by_side(smaller: Estimate, larger: Estimate) -> Iterator[np.ndarray]:
     size = block_rows(len(smaller.free) + len(larger.free))
     n_contrasts = len(larger.fit.classes) - 1
     for first, second in zip_longest(smaller.blocks(size), larger.blocks(size)):
-        if not (first and second and all(map(np.array_equal, first[1][1:3], second[1][1:3]))):
+        if not (
+            first
+            and second
+            and all(map(np.array_equal, first[1][1:3], second[1][1:3], strict=True))
+        ):
             raise ValueError(_OTHER_ROWS)
         (_, small), (_, large) = first, second
         own, other = (0.0 if batch.offset is None else batch.offset.T for batch in (small, large))

@@ -93,7 +93,7 @@ class DeviceTable:
 
     def reweighted(self, factor: np.ndarray) -> Self:
         factors = np.split(factor, np.cumsum([len(shard.y) for shard in self.shards])[:-1])
-        return replace(self, shards=tuple(map(times_weight, self.shards, factors)))
+        return replace(self, shards=tuple(map(times_weight, self.shards, factors, strict=True)))
 
     def labels(self) -> np.ndarray:
         return np.concatenate([shard.y for shard in self.shards])

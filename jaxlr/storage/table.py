@@ -51,16 +51,16 @@ class RowSums(Protocol):
 class Table(RowSums, Protocol):
     """Training rows, whose sums are float64 NumPy arrays. Methods give new tables that share X."""
 
-    def preview(self) -> "Table":
+    def preview(self) -> Table:
         """A few rows that carry weight, found without a pass."""
 
-    def sample(self, fraction: float) -> "Table":
+    def sample(self, fraction: float) -> Table:
         """Rows whose sums are about `fraction` of the table's. None weighs more than here."""
 
-    def scaled(self, scaling: Scaling) -> "Table":
+    def scaled(self, scaling: Scaling) -> Table:
         """The same rows with the original X in other units."""
 
-    def reweighted(self, factor: np.ndarray) -> "Table":
+    def reweighted(self, factor: np.ndarray) -> Table:
         """The same rows with each weight times a factor; there is one for each of `labels`."""
 
     def labels(self) -> np.ndarray:

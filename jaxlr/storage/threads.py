@@ -7,15 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache, partial, reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from jaxlr.model.namespace import tree_map
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 N_THREADS = (
     len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -29,7 +26,9 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(N_THREADS, "jaxlr")
 
 
-def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def in_threads[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
     """`map`, with the first item on this thread. The others run under its NumPy error state."""
     others = [_pool(os.getpid()).submit(copy_context().run, function, item) for item in items[1:]]
     return [function(items[0]), *(other.result() for other in others)]

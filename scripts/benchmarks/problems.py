@@ -83,10 +83,12 @@ def weights_of(model: Any) -> Weights:
     return (coef[0], intercept[0]) if len(coef) == 1 else (coef.T, intercept)
 
 
-def by_sklearn(X: Any, y: Any, solver: str, tol: float, C: float = 1.0, **options: Any) -> Weights:
+def by_sklearn(
+    X: Any, y: Any, solver: str, tol: float, alpha: float = 1.0, **options: Any
+) -> Weights:
     if solver == "liblinear":  # It penalises the intercept, unless that column is large.
         options["intercept_scaling"] = 1e4
-    model = LogisticRegression(C=C, solver=solver, tol=tol, max_iter=100_000, **options)
+    model = LogisticRegression(alpha=alpha, solver=solver, tol=tol, max_iter=100_000, **options)
     return weights_of(model.fit(X, y))
 
 
@@ -104,7 +106,9 @@ def ridge_peers(X: Any, y: Any, l2: float) -> dict[str, Callable[[float], Weight
     n_classes, d = len(np.unique(y)), X.shape[1]
     size = d * (1 if n_classes == 2 else n_classes)
     solvers = ["newton-cholesky"] * (size <= 3000) + ["newton-cg", "lbfgs"]
-    peers = {solver: partial(by_sklearn, X, y, solver, C=1 / l2) for solver in solvers}
+    peers = {solver: partial(by_sklearn, X, y, solver, alpha=l2) for solver in solvers}
     if n_classes == 2 and size <= 3000:
+        import glum  # noqa: F401  (Now, since a time limit must not cut its import short.)
+
         peers["glum"] = partial(by_glum, X, y, l2, 0.0)
     return peers

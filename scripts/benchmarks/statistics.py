@@ -60,14 +60,13 @@ def _search(title: str, X: np.ndarray, y: np.ndarray) -> Row:
     )
 
     def run(solver: str, tol: float) -> Any:
-        options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
         model = LogisticRegressionCV(
-            Cs=1 / grid,
+            alphas=grid,
             cv=PredefinedSplit(folds),
             solver=solver,
             tol=tol,
             max_iter=10_000,
-            **options,
+            scoring="neg_log_loss",
         )
         return model.fit(X, y)
 
@@ -96,9 +95,8 @@ def _own_grid(title: str, X: Any, y: np.ndarray) -> Row:
     row, fit = measure(title, partial(jaxlr.train, X, y, l2="cv", folds=folds), X, [])
 
     def run(count: int, tol: float) -> Any:
-        options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
         model = LogisticRegressionCV(
-            Cs=count, cv=PredefinedSplit(folds), tol=tol, max_iter=1000, **options
+            alphas=count, cv=PredefinedSplit(folds), tol=tol, max_iter=1000, scoring="neg_log_loss"
         )
         return model.fit(X, y)
 
@@ -195,7 +193,7 @@ def _lasso(title: str, X: np.ndarray, y: np.ndarray) -> Row:
     row, fit = measure(title, partial(jaxlr.train, X, y, l1=l1, reduction="sum"), X, [])
     assert fit.converged
     solver = "liblinear" if y.max() == 1 else "saga"
-    peers = {solver: partial(by_sklearn, X, y, solver, C=1 / l1, l1_ratio=1)}
+    peers = {solver: partial(by_sklearn, X, y, solver, alpha=l1, l1_ratio=1)}
     if y.max() == 1:
         _by_skglm(X, y, l1, 0.1)  # Its own compiling is not counted.
         peers = {

@@ -157,7 +157,7 @@ def rule_rejections(bug: Bug, args: list[np.ndarray], planted: bool) -> dict:
     x, ends = np.concatenate(args, None), np.cumsum([a.size for a in args])[:-1]
 
     def flat(f):
-        return lambda x: f(*map(jnp.reshape, jnp.split(x, ends), bug.shapes))
+        return lambda x: f(*map(jnp.reshape, jnp.split(x, ends), bug.shapes, strict=True))
 
     def top(f):
         return jax.jit(jax.jacrev(f if bug.order == 1 else jax.jacrev(f)))(x)

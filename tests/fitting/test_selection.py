@@ -169,7 +169,7 @@ def test_the_one_standard_error_choice_is_that_of_scikit_learns_fold_scores():
     losses = np.array(
         [
             -cross_val_score(peer, X, y, cv=PredefinedSplit(folds), scoring="neg_log_loss")
-            for peer in (LogisticRegression(C=1 / l2, tol=1e-10) for l2 in grid)
+            for peer in (LogisticRegression(alpha=l2, tol=1e-10) for l2 in grid)
         ]
     )
     mean, se = losses.mean(1), losses.std(1, ddof=1) / 5**0.5

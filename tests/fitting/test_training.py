@@ -74,7 +74,7 @@ def test_equals_scikit_learn_on_standardised_columns(class_weight, intercept):
     raw = X * np.arange(1, 9) + 3
     scaled = (raw - intercept * raw.mean(0)) / raw.std(0)
     peer = LogisticRegression(
-        C=0.1,
+        alpha=10,
         class_weight=class_weight,
         fit_intercept=intercept,
         solver="newton-cholesky",

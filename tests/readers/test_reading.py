@@ -284,8 +284,6 @@ def test_any_bytes_are_read_or_refused(content):
 @pytest.mark.parametrize("name", ["adult.csv.gz", "penguins.csv", "khan.csv.gz", "default.csv"])
 def test_real_tables_read_as_pandas_reads_them(data_folder, name):
     expected = plain(pd.read_csv(data_folder / name))
-    reals = expected.select_dtypes(float).columns  # pandas 2 rounds these otherwise than `float`.
-    expected[reals] = pd.read_csv(data_folder / name, dtype=object)[reals].astype(float)
     pd.testing.assert_frame_equal(plain(read_table(data_folder / name)), expected, check_exact=True)
 
 

@@ -243,10 +243,9 @@ def test_jit_compiles_once_for_a_shape_and_reaches_the_same_optimum(n):
     assert programs and not again
 
 
-@pytest.mark.filterwarnings("ignore:Setting penalty=None")  # scikit-learn 1.8, of its own C.
 def test_raw_letter_has_a_finite_optimum(real_table):
     X, y = real_table("letter.csv")
-    peer = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10).fit(X, y)
+    peer = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-10).fit(X, y)
     fit = jaxlr.train(X, y)
     assert fit.converged and fit.loss == pytest.approx(log_loss(y, peer.predict_proba(X)), rel=1e-9)
 

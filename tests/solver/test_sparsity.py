@@ -55,7 +55,7 @@ def test_sparse_input():
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_equals_saga(n_classes):
     X, y = draw(500, 8, n_classes)
-    peer = LogisticRegression(C=0.05, l1_ratio=0.75, solver="saga", tol=1e-12, max_iter=10_000)
+    peer = LogisticRegression(alpha=20, l1_ratio=0.75, solver="saga", tol=1e-12, max_iter=10_000)
     fit = jaxlr.train(X, y, l1=15, l2=5, reduction="sum")
     assert_allclose(np.atleast_2d(fit.params.coef.T), peer.fit(X, y).coef_, atol=1e-8)
     assert_allclose(fit.params.intercept, peer.intercept_.squeeze(), atol=1e-8)

@@ -30,7 +30,7 @@ def test_vmap_over_penalties_weights_targets_and_data(n_classes):
 
     info = jax.vmap(fit)(X, y, l2, weight)
     assert info.converged.all()
-    assert_allclose(info.loss, list(map(oracle.optimum, X, y, l2, weight)), rtol=1e-10)
+    assert_allclose(info.loss, list(map(oracle.optimum, X, y, l2, weight, strict=True)), rtol=1e-10)
 
 
 @pytest.mark.usefixtures("x64")
