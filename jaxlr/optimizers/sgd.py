@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from jaxlr.model.params import Array, Params
 
-Optimizer = optax.GradientTransformation
+type Optimizer = optax.GradientTransformation
 
 
 def _no_state(params: Params) -> tuple[()]:
@@ -43,7 +43,7 @@ def sgd(learning_rate: Array) -> Optimizer:
             raise ValueError(f"learning_rate is {learning_rate}, but must be finite and at least 0")
     elif getattr(learning_rate, "shape", None) != ():
         raise TypeError(f"learning_rate is {learning_rate!r}, but must be one number")
-    return Optimizer(Partial(_no_state), Partial(_descend, learning_rate))
+    return optax.GradientTransformation(Partial(_no_state), Partial(_descend, learning_rate))
 
 
 def sgd_rate(update: Any) -> Array | None:
