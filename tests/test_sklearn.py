@@ -14,8 +14,6 @@ import jaxlr
 from jaxlr.data import iris, standardize
 from jaxlr.sklearn import LogisticRegression
 
-# From version 1.10, the peer prefers alpha = 1 / C.
-
 
 def test_it_passes_scikit_learns_own_checks():
     results = check_estimator(LogisticRegression(), on_skip=None, on_fail=None)
@@ -54,7 +52,7 @@ def test_parameters_mean_what_they_mean_in_scikit_learn(options, first_row):
 
 def test_a_grid_search_over_a_pipeline_scores_as_the_peers_does():
     def scores(model):
-        grid = {"logisticregression__C": [0.01, 1]}
+        grid = {"logisticregression__alpha": [100, 1]}
         search = GridSearchCV(make_pipeline(StandardScaler(), model), grid, scoring="neg_log_loss")
         return search.fit(*iris()).cv_results_["mean_test_score"]
 

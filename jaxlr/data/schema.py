@@ -37,7 +37,8 @@ class Schema:
     categories: Mapping[str, Levels]
     missing: Missing = "error"
     medians: np.ndarray | None = None  # Of the numeric columns, where `missing` is "impute".
-    formula: Formula | None = None  # With one, `names` are the columns that it makes.
+    # With one, `names` are the columns that it makes. The quotes are for inspect.signature.
+    formula: "Formula | None" = None  # noqa: UP037
 
     @property
     def inputs(self) -> Schema:
