@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxlr.model.objective import Batch
-from jaxlr.model.products import Scaling
+from jaxlr.model.products import Dense, Scaling
 from jaxlr.storage.table import (
     RowSum,
     Work,
@@ -98,9 +98,12 @@ class HostTable:
     @cached_property
     def _block(self) -> int:
         """Rows that fit in cache, but enough that adding up a block's sums costs little."""
-        width = max(1, stored_width(self.batch.X))
-        in_cache = min(BLOCK_VALUES / width, BLOCK_LOGITS / self._n_logits)
-        return math.ceil(max(in_cache, 32 * self.batch.X.shape[1] / width))
+        X = self.batch.X
+        width, values = max(1, stored_width(X)), BLOCK_VALUES
+        if isinstance(X, Dense) and X.values.dtype != float and not self._keeps_converted:
+            values //= 4  # The widened copy must stay in cache while it is written, too.
+        in_cache = min(values / width, BLOCK_LOGITS / self._n_logits)
+        return math.ceil(max(in_cache, 32 * X.shape[1] / width))
 
     @cached_property
     def _keeps_converted(self) -> bool:
