@@ -86,9 +86,11 @@ def weights_of(model: Any) -> Weights:
 def by_sklearn(
     X: Any, y: Any, solver: str, tol: float, alpha: float = 1.0, **options: Any
 ) -> Weights:
-    if solver == "liblinear":  # It penalises the intercept, unless that column is large.
-        options["intercept_scaling"] = 1e4
-    model = LogisticRegression(alpha=alpha, solver=solver, tol=tol, max_iter=100_000, **options)
+    options["max_iter"] = 100_000
+    if solver == "liblinear":
+        # It penalises the intercept unless that column is large, and no time limit can stop it.
+        options |= {"intercept_scaling": 1e4, "max_iter": 100}
+    model = LogisticRegression(alpha=alpha, solver=solver, tol=tol, **options)
     return weights_of(model.fit(X, y))
 
 
