@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 
 class Remedy(NamedTuple):
@@ -112,7 +112,7 @@ def printable(value: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
-def place(row: int, index: Any = None) -> str:
+def place(row: SupportsIndex, index: Any = None) -> str:
     """A row as the user knows it: by its label in a pandas index, or else by its position."""
     return f"row {row}" if index is None else f"{index.name or 'row'} {index[row]}"
 

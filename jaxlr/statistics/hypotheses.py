@@ -157,7 +157,7 @@ def _side_by_side(smaller: Estimate, larger: Estimate) -> Iterator[np.ndarray]:
             raise ValueError(_OTHER_ROWS)
         (_, small), (_, large) = first, second
         own, other = (0.0 if batch.offset is None else batch.offset.T for batch in (small, large))
-        extra = np.subtract(own, other)
+        extra = np.asarray(own - other)
         extra = extra[1:] - extra[0] if extra.ndim == 2 else extra
         columns = design_of(large.X)[larger.free], design_of(small.X)[smaller.free]
         block = np.vstack([*columns, np.broadcast_to(extra, (n_contrasts, len(small.y)))])
