@@ -153,7 +153,8 @@ def coefficient_sections(fit: Fit, summary: Any = None) -> Iterator[Section]:
             yield Section(title, tabulate(names, ["coef", "odds ratio"], both, ".5g"), notes)
             return
         values = values[:, :_MAX_CLASSES]
-        ratios = np.exp(values[:, 1:] - values[:, :1])
+        log_ratios = values[:, 1:] - values[:, :1]
+        ratios = np.exp(log_ratios)
     yield Section(title, tabulate(names, classes, values, ".5g"), notes)
     title = f"Odds ratios of each class against {classes[0]!r}"
     yield Section(title, tabulate(names, classes[1:], ratios, ".5g"))

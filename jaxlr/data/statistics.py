@@ -96,7 +96,7 @@ def _log_orders(chunk: Chunk) -> float:
         return 0.0
     from scipy.special import gammaln
 
-    counts = np.rint(np.asarray(chunk.labels) * chunk.trials[:, None])
+    counts = (np.asarray(chunk.labels) * chunk.trials[:, None]).round()
     return float(
         np.nansum(chunk.sample_weight * (gammaln(chunk.trials + 1) - gammaln(counts + 1).sum(1)))
     )

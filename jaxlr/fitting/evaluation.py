@@ -259,7 +259,8 @@ def find_outcomes(fit: Fit, given: Given, unseen: Unseen) -> Outcomes:
         raise DataError([Fault("no label", None, fault, "", (remedy,))])
     usable &= ~unlabelled
     if not isinstance(labels, Factor):
-        shares = np.where(usable[:, None], labels * weight[:, None], 0)
+        shares = labels * weight[:, None]
+        shares[~usable] = 0
         rows, truth = np.nonzero(shares)
         weight = shares[rows, truth]
     else:
@@ -277,7 +278,7 @@ def _labels(fit: Fit, given: Given, n_rows: int) -> Factor | np.ndarray:
     """Hard labels, or how much each row counts in each class."""
     if given.trials is not None:
         shares, trials = read_successes(given.y, given.trials, n_rows)
-        shares = np.rint(shares * trials[:, None])
+        shares = (shares * trials[:, None]).round()
     elif fit.settings.soft_labels and np.asarray(given.y).dtype.kind == "f":
         shares = read_soft_labels(given.y, n_rows)
     else:
