@@ -21,6 +21,14 @@ def x64():
         yield
 
 
+@pytest.fixture
+def quick_compiling():
+    """For tests of logic and not of rounding, where optimising is half of the time."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(scope="session")
 def data_folder():
     if "JAXLR_DATA" not in os.environ:

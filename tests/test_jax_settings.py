@@ -16,6 +16,8 @@ from numpy.testing import assert_allclose
 import jaxlr
 from tests.oracle import draw
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 SETTINGS = {
     "promotion": (
         partial(jax.numpy_rank_promotion, "raise"),

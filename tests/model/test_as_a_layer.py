@@ -9,7 +9,7 @@ import jaxlr
 from jaxlr import Params
 from tests import oracle
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("x64", "quick_compiling")
 
 
 def problem(n_classes):

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import jaxlr
 from tests.oracle import draw
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("x64", "quick_compiling")
 X, Y = draw(12, 2, 2)
 START = jaxlr.Params(np.array([0.3, -0.2]), np.array(0.7))
 STEPS = 7

@@ -10,6 +10,8 @@ import jaxlr
 from tests import oracle
 from tests.oracle import LN9, T_X, T_Y, draw
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 
 def test_float32_far_from_zero():
     params, info = jax.jit(jaxlr.solve, static_argnums=2)(np.float32(T_X + 10_000), T_Y, 2)
