@@ -9,7 +9,7 @@ import jaxlr
 from jaxlr import Params
 from tests import oracle
 
-pytestmark = pytest.mark.usefixtures("x64", "quick_compiling")
+pytestmark = pytest.mark.usefixtures("x64")
 
 
 def problem(n_classes):

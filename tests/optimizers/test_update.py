@@ -13,7 +13,7 @@ import jaxlr
 from tests import oracle
 from tests.oracle import draw
 
-pytestmark = pytest.mark.usefixtures("x64", "quick_compiling")
+pytestmark = pytest.mark.usefixtures("x64")
 X, Y = draw(40, 3, 3)
 START = jaxlr.Params(np.linspace(-1, 1, 9).reshape(3, 3), np.array([0.5, -1, 2]))
 

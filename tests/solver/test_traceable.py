@@ -10,8 +10,6 @@ import jaxlr
 from tests import oracle
 from tests.oracle import LN9, T_X, T_Y, draw
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 
 def test_float32_far_from_zero():
     params, info = jax.jit(jaxlr.solve, static_argnums=2)(np.float32(T_X + 10_000), T_Y, 2)
@@ -19,7 +17,7 @@ def test_float32_far_from_zero():
     assert_allclose(params.coef, [LN9], rtol=1e-4)
 
 
-@pytest.mark.usefixtures("x64")
+@pytest.mark.usefixtures("x64", "quick_compiling")
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_vmap_over_penalties_weights_targets_and_data(n_classes):
     X, y = map(
@@ -35,7 +33,7 @@ def test_vmap_over_penalties_weights_targets_and_data(n_classes):
     assert_allclose(info.loss, list(map(oracle.optimum, X, y, l2, weight, strict=True)), rtol=1e-10)
 
 
-@pytest.mark.usefixtures("x64")
+@pytest.mark.usefixtures("x64", "quick_compiling")
 @pytest.mark.parametrize(("d", "n_classes"), [(3, 2), (3, 3), (600, 3)])
 def test_implicit_derivatives_match_finite_differences(d, n_classes):
     (X, y), rng = draw(60, d, n_classes), np.random.default_rng(0)
@@ -84,7 +82,7 @@ def test_without_an_optimum_the_derivative_is_nan(y, double):
         assert not converged and np.isnan(derivative).all()
 
 
-@pytest.mark.usefixtures("x64")
+@pytest.mark.usefixtures("x64", "quick_compiling")
 def test_a_warm_start_saves_steps_and_a_wild_one_does_no_harm():
     X, y = draw(80, 3, 3, raw=True)
     params, cold = jaxlr.solve(X, y, 3, l2=0.1)
@@ -110,6 +108,7 @@ def test_with_no_intercept_and_with_dependent_columns():
     assert jaxlr.solve(np.c_[T_X, 1 - T_X], T_Y, 2)[1].converged
 
 
+@pytest.mark.usefixtures("quick_compiling")
 def test_multi_hot_labels_are_no_softmax_but_a_map_of_sigmoids():
     X, Y = np.float32(T_X), np.float32([T_Y, T_Y, 1 - T_Y]).T
     params, info = jaxlr.solve(X, Y, 3)
